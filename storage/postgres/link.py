@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
@@ -56,8 +57,25 @@ class Link:
     @property
     def connection(self) -> psycopg.Connection[Any]:
         if self._connection is None:
-            self._connection = _connect(self.address)
+            self._connection = self._reconnect() if self.is_patient else _connect(self.address)
         return self._connection
+
+    def _reconnect(self) -> psycopg.Connection[Any]:
+        """Nothing can interrupt a try to connect, so `give_up` leaves it to end in a thread."""
+        made: Future[psycopg.Connection[Any]] = Future()
+
+        def connect() -> None:
+            try:
+                made.set_result(_connect(self.address))
+            except Exception as error:
+                made.set_exception(error)
+
+        threading.Thread(target=connect, name="affidavit-store", daemon=True).start()
+        while not wait([made], _LONGEST_PAUSE_SECONDS).done:
+            if self.has_given_up:
+                made.add_done_callback(_close_if_made)
+                raise psycopg.OperationalError("it didn't answer")
+        return made.result()
 
     def once(self, query: str, *values: object) -> Rows:
         """It raises psycopg's errors, so it belongs inside `retrying`."""
@@ -184,6 +202,11 @@ def _given(address: Address) -> dict[str, Any]:
     except (psycopg.Error, UnicodeError) as error:
         refusal = failures.unparsed(address, error)
     raise refusal  # Out here it has no context, which may quote the password.
+
+
+def _close_if_made(made: "Future[psycopg.Connection[Any]]") -> None:
+    if made.exception() is None:
+        made.result().close()
 
 
 def _connect(address: Address) -> psycopg.Connection[Any]:

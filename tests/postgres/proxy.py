@@ -48,6 +48,9 @@ class Proxy:
     def mend(self):
         self._is_whole.set()
 
+    def hang_up(self):
+        _hang_up(*self._sockets[1:])
+
     def cut_after(self, marker):
         """The statement is committed, and its answer is held back with all that follows."""
 

@@ -134,7 +134,7 @@ async def _send_once(
     runner.pending.proposed_at = None
     if isinstance(ruling, Leased):
         assert isinstance(ruling.grant, m.Granted)
-        ruling, runner.leased_until = ruling.grant, ruling.until
+        runner.leased_until, ruling = ruling.until, ruling.grant
     if not isinstance(ruling, m.Granted):
         return ruling
     recorded = await runner.execute(ruling)

@@ -10,7 +10,7 @@ from affidavit.actors.mail import channels
 from tests.actors.store.fleet.hosts import Shop, events_of, keep, stay_away
 from tests.event_loops import on_trio
 from tests.postgres.proxy import Proxy
-from tests.waiting import until
+from tests.waiting import PATIENCE_SECONDS, until
 
 pytestmark = [pytest.mark.anyio, on_trio]
 BUDGET_SECONDS = 2
@@ -113,12 +113,18 @@ async def test_full_inboxes_lose_nothing_and_cost_no_seconds(proxy, monkeypatch)
     assert (sorted(shop.paid), len(listed)) == (list(range(31)), 30)
 
 
-async def test_closing_does_not_wait_for_a_database_that_is_away(proxy, postgres_url):
-    shop = Shop()
-    with anyio.fail_after(30):
-        async with af.open_runtime(proxy.url, lease_seconds=1, grace_seconds=0) as host:
-            await host.start(shop.flow, {"n": 1}, run_id="a")
-            proxy.cut()
+@pytest.mark.parametrize("is_connecting", [False, True])
+async def test_closing_does_not_wait_for_a_database_that_is_away(
+    proxy, postgres_url, is_connecting
+):
+    shop, url = Shop(), f"{proxy.url}&connect_timeout={2 * PATIENCE_SECONDS}"
+    give_up_at = anyio.current_time() + PATIENCE_SECONDS
+    async with af.open_runtime(url, lease_seconds=1, grace_seconds=0) as host:
+        await host.start(shop.flow, {"n": 1}, run_id="a")
+        proxy.cut()
+        if is_connecting:
+            proxy.hang_up()
+    assert anyio.current_time() < give_up_at
     async with af.open_runtime(postgres_url) as host:
         assert (await host.resume("a", shop.open().flow)).status == "accepted"
     assert shop.paid == [1]
