@@ -27,6 +27,7 @@ def refunded(host, paid=None):
     return host.resume(run.id, flow)
 
 
+@pytest.mark.folder_only  # The example keeps its ledger there.
 def test_a_rejected_conversation_is_found_with_its_finding(page, expect, viewer, store):
     conversations = ROOT / "tests/examples/small_airline.jsonl"
     command(ROOT / "examples/airline.py", conversations, "--store", store)
