@@ -70,6 +70,17 @@ def is_like_url(text: str) -> bool:
     return bool(_MISTYPED.search(text)) and not os.path.isdir(os.path.expanduser(text))
 
 
+def is_database_url(text: str) -> bool:
+    return "postgres" in text.lower() and is_like_url(text)
+
+
+def path_of(text: str) -> Path:
+    """For a file or folder to be written. A database's URL would put its password in the name."""
+    if is_database_url(text):
+        raise Refusal("option.invalid", "That is a database's URL. Name a file or a folder.")
+    return Path(os.path.expanduser(text)).absolute()
+
+
 def without_passwords(text: str) -> str:
     """For a message that may quote a store's URL, which was typed in the wrong place."""
     return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}…", text)

@@ -28,7 +28,7 @@ from affidavit.runtime.portal import check_unpatched
 
 # Not on first use: by then a flow's folder is on the path, and could hide DuckDB.
 from affidavit.runtime.startup import open_runtime
-from affidavit.storage.addresses import Address, is_like_url, place_of
+from affidavit.storage.addresses import Address, is_database_url, place_of
 
 T = TypeVar("T")
 
@@ -163,8 +163,7 @@ def _place(text: str) -> Path | Address:
 
 
 def _check_not_store(out: str | None) -> None:
-    """As a path it would make a folder with the password in its name."""
-    if out and "postgres" in out.lower() and is_like_url(out):
+    if out and is_database_url(out):
         message = "--out can't be a PostgreSQL URL. To put a store there, use `affidavit move`."
         raise Refusal("option.invalid", message)
 

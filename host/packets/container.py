@@ -14,6 +14,7 @@ from typing import BinaryIO, TypeAlias
 from affidavit.contracts.refusals import Refusal
 from affidavit.defaults import PACKET_BYTES
 from affidavit.storage import platform
+from affidavit.storage.addresses import path_of
 
 FilePath: TypeAlias = str | os.PathLike[str]
 INDEX = "packet.json"
@@ -36,7 +37,7 @@ def checked_path(given: object, what: str) -> Path:
     text = os.fspath(given) if isinstance(given, str | os.PathLike) else ""
     if not (isinstance(text, str) and text and "\0" not in text):
         raise Refusal("option.invalid", f"{given!r:.80} is no path. Name the file of {what}.")
-    return Path(os.path.expanduser(text)).absolute()
+    return path_of(text)
 
 
 def cause(error: Exception) -> str:

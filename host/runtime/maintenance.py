@@ -23,6 +23,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.runtime.archives import Archiver, may_hold
 from affidavit.runtime.reader import Reader
+from affidavit.storage.addresses import path_of
 from affidavit.storage.maintenance import (
     BackupReport,
     Erasure,
@@ -100,8 +101,7 @@ async def back_up(system: System, path: str | os.PathLike[str]) -> BackupReport:
     text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
     if not (isinstance(text, str) and text and text.isprintable()):
         raise Refusal("option.invalid", f"{path!r:.80} is no path. Name a new folder.")
-    target = Path(os.path.expanduser(text)).absolute()
-    return await system.query(Maintenance.backup, target)
+    return await system.query(Maintenance.backup, path_of(text))
 
 
 async def confirm_restore(system: System, tenant: str, by: str) -> bool:

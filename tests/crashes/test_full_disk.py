@@ -105,6 +105,7 @@ async def test_a_store_that_had_no_room_to_be_created_opens_later(small_disk, ro
     await resume_with_room(store, flow, world)
 
 
+@pytest.mark.folder_only
 async def test_no_write_is_sent_once_the_journal_has_no_room(store, monkeypatch):
     world, real_pwrite = [], Disk.pwrite
 

@@ -110,3 +110,16 @@ def test_without_the_extra_a_url_is_refused_with_its_name(monkeypatch):
     assert refused.value.code == "extra.missing"
     with pytest.raises(af.Refusal, match=r"affidavit\[postgres\]"), af.open_sync_runtime(URL):
         pass
+
+
+@pytest.mark.parametrize("method", ["backup", "export", "archive"])
+def test_a_url_is_never_taken_for_a_path_to_write(method, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with af.open_sync_runtime("store") as runtime:
+        flow = af.Flow("any")
+        flow.step(lambda: 1, id="one")
+        run_id = [runtime.run(flow).id] * (method == "export")
+        with pytest.raises(af.Refusal) as refused:
+            getattr(runtime, method)(*run_id, "postgresql://app:hunter2@127.0.0.1/shop")
+    assert (refused.value.code, "hunter2" in str(refused.value)) == ("option.invalid", False)
+    assert [path.name for path in tmp_path.iterdir()] == ["store"]

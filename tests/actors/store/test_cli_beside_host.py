@@ -16,6 +16,7 @@ import trio
 
 import affidavit as af
 from tests.processes import python
+from tests.storage.either import sql
 from tests.waiting import until_run
 
 pytestmark = pytest.mark.anyio
@@ -61,6 +62,12 @@ async def test_the_command_line_lists_shows_approves_and_cancels_beside_a_host(
     assert paid == [5]
 
 
+def is_held(store):
+    if isinstance(store, Path):
+        return bool(WHILE_OPEN & set(os.listdir(store)))
+    return bool(sql(store, "SELECT id FROM hosts UNION SELECT host FROM leases"))
+
+
 def tasks_now(backend):
     if backend == "asyncio":
         return asyncio.all_tasks()
@@ -97,7 +104,7 @@ async def test_closing_a_client_or_a_holder_leaves_no_task_thread_socket_or_lock
             assert (await runtime.resume(asking.id, flow)).status == "accepted"
         assert all(now - was for now, was in zip(in_use()[::2], before[::2], strict=True))
     assert [now - was for now, was in zip(in_use(), before, strict=True)] == [set()] * 3
-    assert not WHILE_OPEN & set(os.listdir(store))
+    assert not is_held(store)
 
 
 HOST = """
@@ -142,7 +149,7 @@ async def test_ctrl_c_lets_go_of_the_store_and_of_a_run_that_then_resumes(
         host.send_signal(signal.SIGINT)
         assert await anyio.to_thread.run_sync(host.stdout.readline) == "stopped\n"
         # The process lives on, so its death can't be what frees anything.
-        assert role == "client" or not WHILE_OPEN & set(os.listdir(store))
+        assert role == "client" or not is_held(store)
         async with af.open_runtime(store) as runtime:
             assert (await runtime.get("one")).status == "interrupted"
             assert (await runtime.resume("one", flow)).status == "accepted"

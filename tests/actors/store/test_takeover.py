@@ -41,6 +41,7 @@ def holder_of(store):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the holder by SO_PEERCRED")
+@pytest.mark.folder_only
 def test_four_workers_lose_and_repeat_nothing_when_the_holder_is_killed(store, tmp_path):
     def logged(name):
         path = tmp_path / name
@@ -117,6 +118,7 @@ trio.run(main)
     ("anyio_backend", "fate", "status"),
     [("trio", signal.SIGCONT, "accepted"), ("asyncio", signal.SIGKILL, "interrupted")],
 )
+@pytest.mark.folder_only
 async def test_a_stopped_client_holds_up_no_one_and_its_run_is_running_through_a_takeover(
     store, anyio_backend, fate, status
 ):
@@ -158,6 +160,7 @@ async def test_a_stopped_client_holds_up_no_one_and_its_run_is_running_through_a
 
 
 @pytest.mark.anyio
+@pytest.mark.folder_only
 async def test_a_killed_clients_run_is_interrupted_and_free_for_another(runtime, store):
     with python("-c", OWNER, store, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
         await anyio.to_thread.run_sync(owner.stdout.readline)
@@ -226,6 +229,7 @@ async def test_a_cancel_that_reaches_a_closing_owner_is_carried_out_by_its_sende
 
 
 @pytest.mark.anyio
+@pytest.mark.folder_only
 async def test_what_cannot_cross_the_socket_is_refused_and_stops_no_one(runtime, store):
     flow = af.Flow("large")
     flow.step(lambda size: "x" * size, id="make")
@@ -249,6 +253,7 @@ async def test_what_cannot_cross_the_socket_is_refused_and_stops_no_one(runtime,
 
 
 @pytest.mark.anyio
+@pytest.mark.folder_only
 async def test_payloads_meant_for_a_payload_store_never_go_to_a_holder_without_one(
     runtime, store, tmp_path, monkeypatch
 ):

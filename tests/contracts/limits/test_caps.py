@@ -64,6 +64,7 @@ with af.open_sync_runtime(store) as runtime:
     ],
     ids=["100 GB of text", "13 TB of bytes", "2**60 lists", "100,000 levels", "steps", "message"],
 )
+@pytest.mark.folder_only
 def test_the_refusal_needs_little_and_leaves_the_runtime_working(store, work, code):
     done = capped("-c", SCRIPT, store, work)
     assert done.stdout.split() == [code, "True"], done.stderr

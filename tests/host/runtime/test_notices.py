@@ -84,6 +84,7 @@ async def test_a_notify_that_hangs_holds_up_neither_runs_nor_closing(store):
 
 @pytest.mark.slow
 @in_virtual_time
+@pytest.mark.folder_only
 async def test_what_a_crash_or_a_backup_left_unsent_is_sent_with_the_same_id(store, tmp_path):
     flow, first, heard = payment([]), [], []
 

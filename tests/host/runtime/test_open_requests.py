@@ -6,7 +6,7 @@ import pytest
 import affidavit as af
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.parked import approved, interview, payment
-from tests.storage.records import sql
+from tests.storage.either import sql
 
 pytestmark = pytest.mark.anyio
 

@@ -89,7 +89,8 @@ def test_a_dead_owners_run_with_another_plan_is_warned_of_once(store, caplog):
     with af.open_sync_runtime(store, flows=[changed], recover=True) as runtime:
         eventually(lambda: "was not resumed" in caplog.text)
         assert runtime.wait("a").status == "interrupted"
-        assert kinds(runtime, "a")[-2:] == ["run.paused", "run.warned"]
+        recorded = [kind for kind in kinds(runtime, "a") if kind != "run.taken"]
+        assert recorded[-2:] == ["run.paused", "run.warned"]
         mend()
         with recovering(store):
             accepted(runtime, "a")

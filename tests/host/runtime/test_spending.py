@@ -14,7 +14,8 @@ from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.vocabulary import Cut, Effect, Lack, Mode, RequestKind, Status
 from affidavit.storage.local.tables import charges
 from tests.host.runtime.spent import COLUMNS, figures, spent
-from tests.storage.records import opened, refused, sql
+from tests.storage.either import opened, sql
+from tests.storage.records import refused
 
 pytestmark = pytest.mark.anyio
 
@@ -271,7 +272,7 @@ async def test_spending_the_view_and_the_ledger_agree_on_any_history(store, monk
         elif not isinstance(event, e.RunSealed):
             folds[run_id].apply(event, at_us)
     with opened(store) as written:
-        written.write(entries, [], sync=True)
+        written.write(entries, [])
 
     accounts = [fold.accounts[""] for fold in folds.values()]
     calls, tokens, units = (

@@ -15,7 +15,7 @@ from affidavit.storage.local.run_locks import FileRunLocks
 from affidavit.storage.local.store import FolderStore
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.parked import approved, interview, payment
-from tests.storage.records import sql
+from tests.storage.either import sql
 from tests.waiting import until_run
 
 pytestmark = pytest.mark.anyio
@@ -184,6 +184,7 @@ async def test_woken_runs_keep_to_max_runs(store):
 
 @pytest.mark.slow
 @in_virtual_time
+@pytest.mark.folder_only
 async def test_a_run_that_is_locked_elsewhere_holds_up_no_other_and_is_woken_once_free(store):
     flow = payment(paid := [])
     async with af.open_runtime(store) as runtime:

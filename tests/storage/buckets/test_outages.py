@@ -1,12 +1,14 @@
 """A payload store that is out of reach for a while."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import pytest
 
 import affidavit as af
 from affidavit.actors.store_access import RecentPayloads
+from tests.storage.either import sql
 
 pytestmark = pytest.mark.anyio
 
@@ -94,4 +96,7 @@ async def test_an_outage_decides_nothing_and_loses_no_receipt(store, tmp_path, m
         run = await runtime.resume("one", flow)
         assert (run.status, run.outputs["payment"]) == ("accepted", f"paid for {paid[0]}")
         assert (len(paid), (await runtime.audit()).ok) == (1, True)
-    assert not [file for file in (store / "spool").rglob("*") if file.is_file()]
+    if isinstance(store, Path):
+        assert not [file for file in (store / "spool").rglob("*") if file.is_file()]
+    else:
+        assert sql(store, "SELECT ref FROM payloads WHERE form = 0") == []

@@ -55,6 +55,7 @@ def test_no_command_tells_another_tenants_run_from_none(cli, store, pay):
         assert not any(word in said for word in ("theirs", "globex", "private"))
 
 
+@pytest.mark.folder_only
 def test_confirm_restore_says_whether_there_was_one(cli, store, echo, tmp_path):
     with af.open_sync_runtime(tmp_path / "original") as runtime:
         runtime.run(echo, {"words": []})
@@ -69,6 +70,7 @@ def test_confirm_restore_says_whether_there_was_one(cli, store, echo, tmp_path):
 @pytest.mark.parametrize(
     "command", ["list", "list --json", "show last", "show lost", "sql FROM runs"]
 )
+@pytest.mark.folder_only
 def test_every_command_says_that_a_store_lost_commits_and_fails(cli, store, echo, command):
     af.run(echo, {"words": []}, store=store)
     (store / "head").unlink()
@@ -85,6 +87,7 @@ def test_every_command_says_that_a_store_lost_commits_and_fails(cli, store, echo
         *("fork r --flow flow.py", "replay r --flow flow.py", "replay --all --flow flow.py"),
     ],
 )
+@pytest.mark.folder_only
 def test_commands_that_trace_or_change_runs_fail_on_a_store_that_lost_commits(
     cli, store, echo, command, tmp_path, monkeypatch
 ):

@@ -29,6 +29,7 @@ async def test_the_airline_conversations_take_under_10_mb_unredacted(public_data
 
 
 @pytest.mark.slow
+@pytest.mark.folder_only
 async def test_a_thousand_turns_take_at_most_five_times_their_transcript(store):
     transcript, flow, noise = [], af.Flow("chat"), random.Random(1)
 

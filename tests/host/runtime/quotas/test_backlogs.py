@@ -172,6 +172,7 @@ async def test_an_upgrades_trial_sends_no_paid_read_past_a_quota(runtime, check)
 
 
 @pytest.mark.slow
+@pytest.mark.folder_only
 async def test_a_trial_after_a_crash_knows_that_a_withheld_write_was_never_sent(store, tmp_path):
     paid = []
 

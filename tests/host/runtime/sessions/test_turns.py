@@ -125,6 +125,7 @@ async def test_the_order_holds_across_runtimes_and_outlives_the_holder(anyio_bac
 
 
 @pytest.mark.slow
+@pytest.mark.folder_only
 async def test_a_run_keeps_its_turn_when_its_commit_is_sent_again_to_a_new_holder(
     anyio_backend, store, tmp_path, monkeypatch
 ):
