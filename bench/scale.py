@@ -72,7 +72,7 @@ def main():
         for share in (0.1,) if options.tenth else (0.1, 1):
             with scratch(options.folder) as folder:
                 for figure in MEASURES[name](share, folder, options):
-                    print(f"{name:<12}{figure}", flush=True)
+                    print(f"{name:<16}{figure}", flush=True)
                     rows.append({"measure": name, "share": share, **figure._asdict()})
     (options.folder / "scale.json").write_text(json.dumps(rows, indent=2))
     return any(row["limit"] is not None and row["value"] > row["limit"] for row in rows)
