@@ -51,6 +51,12 @@ async def follow(
             return
 
 
+def _call_in(fields: Any) -> dict[str, Any] | None:
+    """Some kinds of event have only a call's id as their `call`, or a word as their `state`."""
+    call = fields.get("call") if isinstance(fields, dict) else None
+    return call if isinstance(call, dict) else None
+
+
 class _Follower:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -59,7 +65,7 @@ class _Follower:
 
     async def read(self, entry: Entry) -> list[RunEvent]:
         body = loads(entry.body)
-        if named := body.get("call") or body.get("state", {}).get("call"):
+        if named := _call_in(body) or _call_in(body.get("state")):
             self._calls.setdefault(named["id"], _Call(named["step"], named["tool"]))
         call_id = named["id"] if named else body.get("id")
         call = self._calls.get(call_id)

@@ -78,3 +78,24 @@ def test_logging_is_silent_until_the_host_sets_it_up(store):
     )
     done = subprocess.run([sys.executable, "-c", script, store], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("failed\n", "")
+
+
+async def test_a_run_with_a_keyed_write_and_its_undo_can_be_followed(runtime):
+    @af.tool(effect="write")
+    async def release(order: str) -> None: ...
+
+    @af.tool(effect="write", once_per=lambda order: order, undo=release)
+    async def hold(order: str) -> str:
+        return "held"
+
+    flow = af.Flow("keyed")
+
+    @flow.step(tools=[hold, release])
+    async def work(ctx: af.Context) -> None:
+        await hold("a")
+        await ctx.undo()
+
+    run = await runtime.run(flow)
+    events = [event async for event in runtime.follow(run.id)]
+    assert {"key.claimed", "key.changed", "run.sealed"} <= {event.kind for event in events}
+    assert {"hold", "release"} <= {event.tool for event in events if event.kind == "call.receipt"}
