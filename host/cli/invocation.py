@@ -76,6 +76,10 @@ class Invocation:
         if not af.store_exists(self.store):
             await self.plan(flow, inputs)
 
+    def is_unused_folder(self) -> bool:
+        """It lists as empty. A URL with no store is refused, since it is likelier a mistake."""
+        return isinstance(self.store, Path) and not af.store_exists(self.store)
+
     def payload_store(self) -> af.PayloadStore | None:
         location = os.environ.get("AFFIDAVIT_PAYLOADS")
         return payload_store_at(location) if location else None

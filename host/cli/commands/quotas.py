@@ -38,7 +38,7 @@ async def list_quotas(
     invocation: Invocation, labels: Mapping[str, str] | None, limit: int
 ) -> Outcome:
     found: list[QuotaReport] = []
-    if af.store_exists(invocation.store):
+    if not invocation.is_unused_folder():
         async with invocation.runtime() as runtime:
             found = await runtime.quotas(labels=labels or None, limit=limit)
     return Outcome(found, _view(found))

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.options import TABLE_ROWS
 from affidavit.cli.terminal import CommandLine, line, moment, spaced
@@ -22,7 +21,7 @@ async def requests(
     if limit is None and not invocation.terminal.wants_json:
         limit = TABLE_ROWS
     found: list[Request] = []
-    if af.store_exists(invocation.store):
+    if not invocation.is_unused_folder():
         async with invocation.runtime() as runtime:
             found = await runtime.requests(
                 kind=kind, session=session, labels=labels, limit=limit and limit + 1

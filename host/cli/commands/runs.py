@@ -67,7 +67,7 @@ async def list_runs(
     if limit is None and not invocation.terminal.wants_json:
         limit = TABLE_ROWS
     found: list[Run] = []
-    if af.store_exists(invocation.store):
+    if not invocation.is_unused_folder():
         async with invocation.runtime() as runtime:
             found = await runtime.runs(
                 status=statuses or None,

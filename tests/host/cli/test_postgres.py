@@ -108,3 +108,9 @@ def test_stress_leaves_no_schema_behind(cli, postgres_url, postgres_server, monk
     assert (
         postgres_server.admin("SELECT 1 FROM pg_namespace WHERE nspname = ANY(%s)", [names]) == []
     )
+
+
+@pytest.mark.parametrize("command", ["list", "requests", "quota list"])
+def test_a_mistyped_schema_is_not_shown_as_empty(cli, postgres_url, command):
+    printed = cli(*command.split(), "--store", postgres_url)
+    assert (printed.status, "There is no store" in printed.err) == (2, True)

@@ -9,7 +9,6 @@ from tests.host.cli.conftest import has_store
 
 
 def test_a_quota_is_set_listed_with_its_use_and_removed(cli, shop):
-    assert cli("quota", "list").out == "No quotas.\n" and not has_store()
     options = "--usd", "0.03", "--calls", 9, "--per", "customer", "--where", "plan=free"
     assert "unused  0 of 9 calls · $0 of $0.03" in cli("quota", "set", "each", *options).out
     for customer, status in [("a", 0), ("a", 1), ("[b]", 0)]:

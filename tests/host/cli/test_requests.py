@@ -2,7 +2,6 @@
 
 
 def test_requests_are_listed_oldest_first_with_the_commands_that_answer_them(cli, shop):
-    assert cli("requests", "--json").json == []
     for run_id in ("first", "second"):
         cli("run", shop, "--input", "cents=500", "--run-id", run_id)
     listed = cli("requests", "--json").json

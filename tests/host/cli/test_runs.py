@@ -12,8 +12,10 @@ def ids(printed):
     return [run["id"] for run in printed.json]
 
 
+@pytest.mark.folder_only
 def test_a_store_that_does_not_exist_lists_as_empty_and_is_not_made(cli):
-    assert cli("list", "--json")[:2] == (0, "[]\n")
+    assert cli("list", "--json")[:2] == cli("requests", "--json")[:2] == (0, "[]\n")
+    assert cli("quota", "list").out == "No quotas.\n"
     assert "No runs yet" in cli("list").out
     assert not has_store()
 
