@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 THROWAWAY = "throwaway"
+sys.path.append(str(Path(__file__).parents[1]))  # For the tests' servers.
 
 
 def add_postgres_option(parser, **more):
@@ -25,7 +26,6 @@ def server(url):
     if url != THROWAWAY:
         yield url
         return
-    sys.path.append(str(Path(__file__).parents[1]))
     from tests.postgres.servers import Postgres
 
     with Postgres() as postgres:

@@ -4,7 +4,6 @@ import multiprocessing
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from itertools import count
 
 import anyio
@@ -13,23 +12,15 @@ from database import Schema, server, store_in
 from workloads import Workload
 
 import affidavit as af
-from affidavit.storage.addresses import place_of
 from limits import Figure, accepted, history, sharing, steps
 
 PARKED = 40
 
 
-@contextmanager
 def _opened(url):
-    from affidavit.storage.postgres.store import PostgresStore
+    from tests.postgres.stores import opened_host  # It needs the extra.
 
-    store = PostgresStore(place_of(url), 30)
-    try:
-        store.open()
-        yield store
-    finally:
-        store.locks.close()
-        store.close()
+    return opened_host(url)
 
 
 def _write(store, entries, payloads):

@@ -67,6 +67,7 @@ def format_1_package(tmp_path):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.folder_only
 async def test_open_format_1_runs_match_their_model_calls(store, provider, format_1_package):
     turns = [Reply(calls=[("look", {"order": "A"})]), Reply(calls=[("refund", {"cents": 500})])]
     provider.script, url = turns * 3, f"{provider.url}/v1"

@@ -138,6 +138,7 @@ async def test_a_request_that_never_arrived_is_free(runtime, provider):
 
 
 @one_loop
+@pytest.mark.folder_only
 async def test_no_key_reaches_the_store(store, provider):
     async with af.open_runtime(store) as runtime:
         for call in (a.chat, a.message_stream):

@@ -87,6 +87,7 @@ async def test_unreported_usage_counts_at_the_reserve(runtime, provider, count):
     assert run.status == "accepted" and run.spent.estimated and run.spent.tokens > 50
 
 
+@pytest.mark.folder_only
 async def test_a_growing_transcript_is_stored_once(store, provider):
     client, turns, size = provider.openai(), 40, 20_000
 

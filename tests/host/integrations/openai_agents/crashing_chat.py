@@ -34,7 +34,7 @@ def chat(session):
 
 
 async def main():
-    async with af.open_runtime(sys.argv[1]) as runtime:
+    async with af.open_runtime(sys.argv[1], lease_seconds=1) as runtime:
         await runtime.run(chat(Dying("chat", sys.argv[2])))
 
 

@@ -14,6 +14,7 @@ from tests.host.integrations.openai_agents import crashing_chat
 from tests.host.integrations.openai_agents.agent_flows import WAYS, finished, flow_of, governed_flow
 from tests.host.integrations.openai_agents.scripted_openai import asks
 from tests.host.integrations.runs import accepted, assert_replays, calls_of
+from tests.waiting import until_run
 
 pytestmark = pytest.mark.anyio
 
@@ -197,7 +198,13 @@ async def test_a_crash_around_the_save_loses_and_repeats_nothing(provider, sessi
 
     flow = crashing_chat.chat(session)
     async with af.open_runtime(store, settle_seconds=0.05) as runtime:
-        run = await runtime.resume(await runtime.find("last"), flow)
+        run_id = await runtime.find("last")
+        await until_run(runtime, run_id, lambda run: run.status == "interrupted")
+        run = await runtime.resume(run_id, flow)
+        if isinstance(store, str) and when != "after":  # Its host might only have been cut off.
+            assert [request.kind for request in run.waiting_on] == ["unknown_outcome"]
+            await runtime.resolve(run_id, happened=False, by="ops")
+            run = await runtime.resume(run_id, flow)
         assert run.status == "accepted"
         await assert_replays(runtime, run, flow)
     seen = steady(await session.get_items()), steady(provider.requests)
