@@ -4,10 +4,10 @@ import pytest
 
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.mail import messages as m
+from affidavit.actors.mail.store_messages import Durability
 from affidavit.actors.planner.call_gate import CallGate
 from affidavit.actors.planner.log import RunLog
 from affidavit.contracts.record.ledger import Account
-from affidavit.contracts.record.state import Record
 from affidavit.storage.local.committer import Committer
 from tests.simulation.judging import simulate
 from tests.simulation.matching_faults import FIRST_CAUGHT_BY
@@ -18,22 +18,21 @@ MOST_SEEDS = 1000
 MOST_SERVICES = 100
 
 
-def _acknowledge_unsynced(patch, kind):
+def send_before_the_intent_is_synced(patch):
     real = RunLog.acknowledge
 
     def acknowledge(log, reply, value, durability, intent=None):
-        durability = durability.WRITTEN if isinstance(value, kind) else durability
+        durability = durability.WRITTEN if isinstance(value, m.Granted) else durability
         real(log, reply, value, durability, intent)
 
     patch.setattr(RunLog, "acknowledge", acknowledge)
 
 
-def send_before_the_intent_is_synced(patch):
-    _acknowledge_unsynced(patch, m.Granted)
-
-
 def answer_the_host_before_the_sync(patch):
-    _acknowledge_unsynced(patch, Record)
+    def report(log, reply, record):
+        log.acknowledge(reply, record, Durability.WRITTEN)
+
+    patch.setattr(RunLog, "report", report)
 
 
 def resend_any_unknown_write(patch):
