@@ -70,4 +70,5 @@ def test_an_outcome_changes_only_its_own_fields_of_a_call():
         ended_us=200,
         failed_again=0,
         lease_us=0,
+        taken_us=0,
     )
