@@ -12,10 +12,9 @@ import affidavit as af
 from affidavit.actors.settings import system_time_us
 from affidavit.runtime import waker
 from affidavit.storage.local.run_locks import FileRunLocks
-from affidavit.storage.local.store import FolderStore
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.parked import approved, interview, payment
-from tests.storage.either import sql
+from tests.storage.either import class_of, sql
 from tests.waiting import until_run
 
 pytestmark = pytest.mark.anyio
@@ -23,9 +22,10 @@ A_DAY = 86400
 
 
 @pytest.fixture
-def reads(monkeypatch):
+def reads(store, monkeypatch):
     """The ids of the runs that the store has read, and `None` for each look at what is due."""
-    found, entries_of, due_runs = [], FolderStore.entries_of, FolderStore.due_runs
+    kind = class_of(store)
+    found, entries_of, due_runs = [], kind.entries_of, kind.due_runs
 
     def read(store, tenant, run_ids):
         found.extend(run_ids)
@@ -35,8 +35,8 @@ def reads(monkeypatch):
         found.append(None)
         return due_runs(*arguments)
 
-    monkeypatch.setattr(FolderStore, "entries_of", read)
-    monkeypatch.setattr(FolderStore, "due_runs", look)
+    monkeypatch.setattr(kind, "entries_of", read)
+    monkeypatch.setattr(kind, "due_runs", look)
     return found
 
 
