@@ -145,7 +145,7 @@ CAUGHT_AS = {
     a_restart_forgets_what_was_used: ("quotas", "quota passed", 13),
     only_the_first_quota_binds: ("quotas", "quota passed", 2),
     all_customers_share_an_allowance: ("quotas", "stopped with room", 3),
-    a_call_never_waits_for_a_reserve: ("quotas", "stopped with room", 7),
+    a_call_never_waits_for_a_reserve: ("quotas", "stopped with room", 136),
     a_raised_limit_wakes_no_run: ("quotas", "hang", 0),
     a_new_period_wakes_no_run: ("quotas", "woken late", 0),
     a_withheld_call_is_counted: ("quotas", "use misreported", 2),
