@@ -314,6 +314,7 @@ class Rest:
         for rest in raced:
             rest._is_asking = True
         is_busy = any(rest._inherits_signals and rest._is_busy() for rest in self._line())
+        await self._record_outer_turns()
         await self._site.tell_planner(m.AtRest(self._step_pass.token, calls, reply, is_busy))
         ruling = await reply.wait()
         is_unchanged = seen == self._changes and isinstance(ruling, m.Parked)
@@ -332,6 +333,15 @@ class Rest:
             rest._is_asking = False
             rest._wake_watchers()
         return not (is_unchanged and has_blocked)
+
+    async def _record_outer_turns(self) -> None:
+        """Or a crash could lose that an answer out there came before the wait released next."""
+        for outer, _ in self._around():
+            step_pass = outer._step_pass
+            if not isinstance(step_pass.ending, m.Diverged):
+                outer._driver.note_turns()
+            if step_pass is not self._step_pass and step_pass.unsent_events:
+                await step_pass.tell_planner(None)
 
     def _contenders(self) -> list[IncomingCall]:
         """In the order asked. Code that is stopping may have waits that it never sent."""

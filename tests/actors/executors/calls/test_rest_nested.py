@@ -345,6 +345,46 @@ async def test_wherever_it_crashes_a_race_pays_at_most_its_winner(anyio_backend,
     await check_recovery(flow, answer=lambda _: "yes", reset=paid.clear, world=world)
 
 
+@pytest.mark.slow
+@pytest.mark.anyio
+@pytest.mark.parametrize("where", ["tool", "child", "tool in a child"])
+async def test_wherever_it_crashes_a_wait_stays_ahead_of_a_later_nested_one(anyio_backend, where):
+    flow, child = af.Flow("ordered"), af.Flow("child")
+
+    @af.tool(effect="write", idempotent=True)
+    async def save() -> None:
+        """It waits for a commit, so a crash can fall between the signal and the step's end."""
+
+    @af.tool(effect="write", idempotent=True)
+    async def consult(ctx: af.Context) -> None:
+        await ctx.receive("second")
+        await save()
+
+    @child.step(tools=[consult, save])
+    async def second(ctx: af.Context) -> None:
+        if where == "child":
+            await ctx.receive("second")
+            await save()
+        else:
+            await consult()
+
+    @flow.step(tools=[consult, save])
+    async def step(ctx: af.Context) -> list[str]:
+        ended = []
+
+        async def note(name, wait):
+            await wait()
+            ended.append(name)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(note, "first", lambda: ctx.ask("First?"))
+            tasks.start_soon(note, "second", consult if where == "tool" else lambda: ctx.run(child))
+        return ended
+
+    report = await check_recovery(flow, answer=lambda _: "yes")
+    assert report.undisturbed.outputs == {"step": ["first", "second"]}
+
+
 @in_virtual_time
 async def test_a_step_parks_at_once_after_an_approved_call_has_won(store):
     flow = af.Flow("prompt")
