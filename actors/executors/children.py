@@ -108,7 +108,7 @@ class _Child(OpenCall):
             changed += "restore it, or fork the run"
             await diverge(step_pass, None, None, because=changed)
         if not isinstance(record, Record):
-            return m.Parked()
+            return record if isinstance(record, m.Parked) else m.Parked()
         stored = await step_pass.services.store.fetch(token.key, refs_of_run(record, path))
         outputs = (s for s, state in record.steps.items() if state.output and parent(s) == path)
         owner = artifact_run_id(token.run_id, token.run)

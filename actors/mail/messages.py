@@ -132,6 +132,9 @@ class Claimed:
 class Parked:
     """The call or child can't go on now, and its step must be unwound."""
 
+    in_doubt: bool = False
+    """The child is stuck at a write of unknown outcome, so no wait beside it may win a race."""
+
 
 @frozen
 class Unrecorded:

@@ -9,7 +9,7 @@ from affidavit.contracts.names import parent, within
 from affidavit.contracts.plans.authority import Grant, authority_problems
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import enclosing_calls, may_have_written
+from affidavit.contracts.record.calls import enclosing_calls, is_unreleased, may_have_written
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.state import FlowState, Record
 from affidavit.contracts.refusals import Problem, Refusal
@@ -88,6 +88,14 @@ class Children:
             return self._control.stop(frame.path, stop)
         self._log.emit(e.ChildEnded(message.flow, message.decision.status, message.decision.stop))
         self.leave(self._run.frames[message.flow], self._fold.freeze(message.flow))
+
+    def park(self, frame: FlowFrame) -> None:
+        """A write that was only cut at a wait inside it leaves the child waiting, not in doubt."""
+        unknown = {state.call.id for state in self._fold.unknown_writes_under(frame.path)}
+        for state in self._fold.calls_under(frame.path) if unknown else ():
+            if is_unreleased(state):
+                unknown.difference_update(enclosing_calls(state.call.path))
+        self.leave(frame, m.Parked(in_doubt=bool(unknown)))
 
     def leave(self, frame: FlowFrame, outcome: Record | m.Parked) -> None:
         """Close a child's frame and answer its step, which must first get a slot back."""

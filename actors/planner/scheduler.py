@@ -299,7 +299,7 @@ class Scheduler:
         elif decidable:
             arbitrate(self.log, frame.path, frame.program, self.run.source, ())
         else:
-            self.children.leave(frame, m.Parked())
+            self.children.park(frame)
 
     def _follow_recorded_end(self, frame: FlowFrame, source: Record) -> bool:
         """A replayed flow takes its stop from the record. Says whether it can be decided."""

@@ -59,16 +59,23 @@ class Waits:
         return is_answered and call.id not in self._of(by).released
 
     def is_raced(self, sleep: e.Call) -> bool:
-        """Whether code inside or around the sleep's has a request that is open or unreleased."""
+        """Whether code inside or around the sleep's has waited for a request since it began."""
+        began_us = self._fold.calls[sleep.id].started_us
         calls = (state.request.call for state in self._fold.requests.values())
         return any(
             (within(call.step, sleep.step) or within(sleep.step, call.step))
             and (call.step, enclosing_calls(call.path)) != (sleep.step, enclosing_calls(sleep.path))
-            and is_unreleased(self._fold.calls[call.id])
-            and (asked := self._fold.request_for(call.id)) is not None
-            and asked.withdrawn is None
+            and self._is_rival_since(call.id, began_us)
             for call in filter(None, calls)
         )
+
+    def _is_rival_since(self, call: str, since_us: int) -> bool:
+        """One that was released counts too: a crash may have cut its code before it could win."""
+        if (asked := self._fold.request_for(call)) is None:
+            return False
+        if is_unreleased(state := self._fold.calls[call]):
+            return asked.withdrawn is None
+        return state.status is CallStatus.SENT or state.ended_us >= since_us
 
     def release(self, by: ActivePass, at_rest: m.AtRest) -> m.Released | m.Parked:
         """The code that has these waits is at rest. Release the one that was met first."""

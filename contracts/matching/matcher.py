@@ -270,12 +270,16 @@ class Matcher:
             self._outstanding.mark_unasked(recorded)
         self._closed(incoming)
 
-    def park(self, incoming: IncomingCall) -> None:
-        """The call can't go on in this pass. Later ones that a person has approved still may."""
+    def park(self, incoming: IncomingCall, *, in_doubt: bool = False) -> None:
+        """The call can't go on in this pass. Later ones that a person has approved still may.
+
+        A child flow that is `in_doubt` ends the pass as a call does, unless it was given up.
+        """
         slot, policy = incoming.slot, self._policy
         blocks_order = slot is not None and slot.end is not None and not slot.was_given_up
+        is_wanted = incoming.phase is not Phase.CLOSED and not (slot and slot.was_given_up)
         self._parked = True
-        self._has_parked_call |= incoming.effect is not None
+        self._has_parked_call |= incoming.effect is not None or (in_doubt and is_wanted)
         self._stuck |= blocks_order or not (policy.sends or policy.was_cut)
         self._stuck |= policy.trial and incoming.caller is MAIN and self._sequencer.has_one_lane
 

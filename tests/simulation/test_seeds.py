@@ -48,8 +48,13 @@ def test_a_seed_that_once_found_a_fault_breaks_no_rule(seed, plain):
     assert not outcome.rules_broken, outcome.report()
 
 
+ONCE_FAULTY_RACES = (81, 1071, 400335, 400581, 402032, 402249, 402668, 403327, 404234, 405256)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "seed"), [("races", 81), ("races", 1071), ("undos", 17)])
+@pytest.mark.parametrize(
+    ("kind", "seed"), [*(("races", seed) for seed in ONCE_FAULTY_RACES), ("undos", 17)]
+)
 def test_a_service_that_once_found_a_fault_breaks_no_rule(kind, seed):
     outcome = simulate(seed, service=kind)
     assert not outcome.rules_broken, outcome.report()

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable
 from functools import partial
+from typing import cast
 
 from attrs import evolve
 
@@ -10,6 +11,7 @@ from affidavit.actors.executors.calls.edits import editable_types, with_edit
 from affidavit.actors.executors.calls.once import KeyWait, once_key
 from affidavit.actors.executors.calls.purses import paid_from
 from affidavit.actors.executors.calls.recovery import Recovery
+from affidavit.actors.executors.calls.rest import Asker
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
@@ -101,6 +103,9 @@ async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Rul
         raise
     except BaseException as error:
         return await _refuse(runner, error)
+    if needs is not None and not runner.simulated:
+        # Its guards come before its request, and no wait inside another call may win meanwhile.
+        cast(Asker, runner.step_pass.pending[runner.pending]).enter_race()
     while True:
         if runner.state is not None and is_unknown_write(runner.state):
             if (ruling := await Recovery(runner).recover()) is not None:

@@ -394,7 +394,7 @@ class OpenCall(ABC):
             case m.Unrecorded():
                 await self._diverge(pending)
             case _:
-                self._park(pending)
+                self._park(pending, in_doubt=isinstance(ruling, m.Parked) and ruling.in_doubt)
         return None
 
     async def load_outcome(self, state: CallState) -> None:
@@ -405,7 +405,7 @@ class OpenCall(ABC):
             stored = await self.driver.payloads.fetch(state)
         self.outcome = await read_outcome(state, stored, self.tool)
 
-    def _park(self, pending: PendingCall) -> None:
+    def _park(self, pending: PendingCall, *, in_doubt: bool) -> None:
         """The call has no outcome in this pass, which therefore ends.
 
         It doesn't if the call was only cut along with its caller, or with the tool that made it.
@@ -424,7 +424,7 @@ class OpenCall(ABC):
             self.driver.parked_children += ((self.incoming.key, self._wins_before),)
             self.rest().child_parked(self.incoming)
         step_pass.stopped_in_time |= not step_pass.canceller.expired
-        self.driver.matcher.park(self.incoming)
+        self.driver.matcher.park(self.incoming, in_doubt=in_doubt)
 
     async def _diverge(self, pending: PendingCall, because: str | None = None) -> None:
         incoming = self.incoming

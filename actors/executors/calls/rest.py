@@ -38,6 +38,8 @@ class Asker(Protocol):
 
     def rest(self) -> "Rest": ...
 
+    def enter_race(self) -> None: ...
+
 
 def askers_around(site: CallSite) -> Iterator[Asker]:
     """From the innermost outwards."""

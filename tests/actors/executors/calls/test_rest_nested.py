@@ -314,6 +314,45 @@ async def test_a_met_wait_beside_an_unknown_outcome_does_not_keep_a_host_waking(
         assert len(passes) <= 3
 
 
+@in_virtual_time
+@pytest.mark.parametrize("happened", [False, True])
+@pytest.mark.parametrize("rival", RIVALS)
+async def test_no_wait_overtakes_a_childs_payment_of_unknown_outcome(
+    anyio_backend, store, rival, happened
+):
+    sends, flow, child = [], af.Flow("doubtful"), af.Flow("child")
+
+    @af.tool(effect="write", approval=True)
+    async def refund() -> None:
+        sends.append(1)
+        if len(sends) == 1:
+            raise ConnectionError
+
+    @child.step(tools=[refund])
+    async def pay() -> None:
+        await refund()
+
+    @flow.step(tools=[refund])
+    async def step(ctx: af.Context) -> list[str]:
+        return await in_a_task_group(
+            inner=lambda: ctx.run(child),
+            outer=lambda: ctx.sleep(HOUR) if rival == "sleep" else ctx.receive("stop"),
+        )
+
+    async with af.open_runtime(store) as runtime:
+        run = await runtime.run(flow, {})
+        await meet(runtime, run, rival, ["inner", "outer"])
+        await runtime.resume(run.id, flow)
+        run = await runtime.resume(run.id, flow)
+        (request,) = (each for each in run.waiting_on if each.kind == "unknown_outcome")
+        assert run.due_at is None
+        await runtime.resolve(run.id, happened=happened, by="ann", request=request.id)
+        await anyio.sleep(600)
+        run = await runtime.resume(run.id, flow)
+        assert (run.status, run.outputs) == ("accepted", {"step": ["inner"]})
+        assert len(sends) == (1 if happened else 2)
+
+
 @pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("shape", ["own", "child"])
