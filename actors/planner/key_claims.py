@@ -77,7 +77,7 @@ def act_on(log: RunLog, answer: m.KeyFound, undoing: m.Undoing | None) -> m.Prop
                 log.note([e.Warned("store.restored", summary)])
             log.outbox.offer(fold.key, (answer.result,))
             log.emit(e.CallReused(_reused(log, answer, answer.result)))
-            message.reply.send(m.Recorded(fold.calls[call.id]))
+            log.acknowledge(message.reply, m.Recorded(fold.calls[call.id]), sm.Durability.WRITTEN)
         case Next.DENY:
             reason = Payload.of(bytes(detail_of(why_denied(answer.found, claim) or "")))
             log.outbox.offer(fold.key, (reason,))

@@ -53,7 +53,8 @@ ONCE_FAULTY_RACES = (81, 1071, 400335, 400581, 402032, 402249, 402668, 403327, 4
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "seed"), [*(("races", seed) for seed in ONCE_FAULTY_RACES), ("undos", 17)]
+    ("kind", "seed"),
+    [*(("races", seed) for seed in ONCE_FAULTY_RACES), ("undos", 17), ("keys", 430080)],
 )
 def test_a_service_that_once_found_a_fault_breaks_no_rule(kind, seed):
     outcome = simulate(seed, service=kind)
