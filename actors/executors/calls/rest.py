@@ -337,7 +337,7 @@ class Rest:
         return not (is_unchanged and has_blocked)
 
     async def _record_outer_turns(self) -> None:
-        """Or a crash could lose that an answer out there came before the wait released next."""
+        """The code around has had answers that must stay ahead of the next wait after a crash."""
         for outer, _ in self._around():
             step_pass = outer._step_pass
             if not isinstance(step_pass.ending, m.Diverged):
