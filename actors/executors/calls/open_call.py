@@ -166,6 +166,8 @@ class OpenCall(ABC):
         self.driver.matcher.delivered(self.incoming, self.count, waited_us)
         if self.driver.callers and (self._rest or self.incoming.effect is Effect.WAIT):
             self.driver.wins += 1
+            if self._rest is not None:
+                self._rest.won_at = loop.now()
             # A map's items don't race each other.
             is_item = self.site.visit.outer is not None
             self.driver.has_winner |= not is_item or self.rest().is_racing(self.site.path)

@@ -5,6 +5,7 @@ the wait that was met first. If none is, the pass is parked. The waits of a tool
 race with those of the code around it, so the innermost code asks for them all.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Protocol, cast
 
@@ -66,6 +67,8 @@ class Rest:
         """`is_busy` says whether a task of the code is working outside a call."""
         self.rivals: set[IncomingCall] = set()
         """The open calls that wait for a request, or did. A sleep may not overtake them."""
+        self.won_at = -math.inf
+        """When the last of them was handed its outcome."""
         self._site, self._is_busy = site, is_busy
         self._step_pass, self._driver = site.step_pass, site.execution.drive()
         self._patience = self._step_pass.services.settings.divergence_seconds
@@ -96,8 +99,11 @@ class Rest:
         self.changed()
         with pending.canceller.scope():
             if sleep_seconds is not None:
-                with loop.cancel_scope(loop.now() + sleep_seconds):
+                began = loop.now()
+                with loop.cancel_scope(began + sleep_seconds):
                     await waiter.woken.wait()
+                if waiter.ruling is None and any(r._driver.has_winner for r in self._line()):
+                    await self._let_winner_act(began)
                 is_raced |= any(rest.rivals or rest._is_raced_inside() for rest in self._line())
                 if waiter.ruling is None and not is_raced:
                     waiter.ruling = m.Released(incoming.key, None, by_deadline=True)
@@ -108,6 +114,16 @@ class Rest:
         self._waiters.pop(incoming, None)
         pending.is_waiting = False
         return None if pending.is_stopped else waiter.ruling
+
+    async def _let_winner_act(self, began: float) -> None:
+        """A sleep has ended just after its rival, whose code may be about to give the sleep up."""
+        won = [rest for rest in self._line() if rest.won_at >= began]
+        await loop.let_ready_tasks_run()
+        while not self._closed and any(
+            loop.now() < rest.won_at + self._patience and (rest._is_unseen() or rest._is_busy())
+            for rest in won
+        ):
+            await anyio.sleep(_UNSEEN_SECONDS / 4)
 
     def child_parked(self, incoming: IncomingCall) -> None:
         """If the code still waits for it, the pass ends once it has released all that it can."""
@@ -222,7 +238,7 @@ class Rest:
                     break
         self._is_watching = False
         if self._needs_rest() and self._look_for_blocked is None:
-            self._look_for_blocked = loop.cancel_scope(float("inf"))
+            self._look_for_blocked = loop.cancel_scope(math.inf)
             self._step_pass.services.tasks.start_soon(self._find_blocked, self._look_for_blocked)
 
     async def _let_code_run(self, seen: int) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from datetime import timedelta
 
 import anyio
@@ -106,6 +107,31 @@ async def test_the_wait_that_was_met_first_wins_in_asyncio_wait(runtime, order, 
     await check_race(runtime, with_asyncio_wait, order)
     gc.collect(1)
     assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
+@on_asyncio
+@pytest.mark.parametrize("holds_the_loop", [True, False])
+async def test_a_sleep_that_ends_while_the_winner_is_busy_has_lost(runtime, holds_the_loop):
+    flow, slept = af.Flow("stalled"), []
+
+    @flow.step
+    async def step(ctx: af.Context) -> list[str]:
+        async def timer():
+            await ctx.sleep_until(ctx.now())
+            time.sleep(0.3) if holds_the_loop else await asyncio.sleep(0.3)
+            for _ in range(20):  # As a framework passes an outcome up through its tasks.
+                await asyncio.sleep(0)
+
+        async def sleep():
+            await ctx.sleep(0.2)
+            slept.append(1)
+
+        return await with_asyncio_wait(timer=timer, sleep=sleep)
+
+    run = await runtime.run(flow, {})
+    calls = {call.tool: call.status for call in (await runtime.trace(run.id)).steps[0].calls}
+    assert (run.outputs, slept) == ({"step": ["timer"]}, [])
+    assert calls.get("ctx.sleep") != "returned"
 
 
 @in_virtual_time
