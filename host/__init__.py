@@ -125,6 +125,8 @@ if _typing.TYPE_CHECKING:
     )
     from affidavit.storage.payload_stores import FolderPayloadStore
     from affidavit.storage.protocols import PayloadStore
+    from affidavit.ui.mounting import viewer
+    from affidavit.ui.visit import Operator
     from affidavit.workers.ray_executor import RayExecutor
 
 # Each name is loaded when it is first used. So `affidavit --help` loads none of these modules, and
@@ -250,6 +252,8 @@ _EXPORTS = {
     ),
     "affidavit.storage.payload_stores": ("FolderPayloadStore",),
     "affidavit.storage.protocols": ("PayloadStore",),
+    "affidavit.ui.mounting": ("viewer",),
+    "affidavit.ui.visit": ("Operator",),
     "affidavit.workers.ray_executor": ("RayExecutor",),
 }
 
@@ -315,6 +319,7 @@ __all__ = [
     "ObservedCall",
     "ObservedStep",
     "Omission",
+    "Operator",
     "Origin",
     "Owner",
     "PacketContents",
@@ -385,6 +390,7 @@ __all__ = [
     "store_exists",
     "tool",
     "verify_packet",
+    "viewer",
 ]
 
 if not _typing.TYPE_CHECKING:

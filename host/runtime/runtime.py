@@ -86,6 +86,10 @@ class Runtime:
         unwritable = self._system.unwritable
         return None if unwritable is None or unwritable.code in UNDAMAGED_CODES else unwritable
 
+    def for_tenant(self, tenant: str) -> "Runtime":
+        """This runtime, with `tenant` for its own. It is open for as long as this one is."""
+        return Runtime(self._system, self._reader(tenant).tenant)
+
     # Running flows
 
     async def plan(

@@ -74,6 +74,9 @@ class SyncRuntime:
     def damage(self) -> Refusal | None:
         return self._runtime.damage
 
+    def for_tenant(self, tenant: str) -> "SyncRuntime":
+        return SyncRuntime(self._portal, self._runtime.for_tenant(tenant))
+
     plan = _blocking(Runtime.plan)
     run = _blocking(Runtime.run)
     start = _blocking(Runtime.start)

@@ -32,8 +32,18 @@ _LOOKS = {
 
 
 @cache
-def static(name: str) -> str:
-    return files("affidavit.ui").joinpath("static", name).read_text(encoding="utf-8")
+def style() -> str:
+    return _joined("base.css", "lists.css", "run.css", "requests.css", "comparisons.css")
+
+
+@cache
+def script() -> str:
+    return _joined("requests.js", "app.js")
+
+
+def _joined(*names: str) -> str:
+    folder = files("affidavit.ui").joinpath("static")
+    return "\n".join(folder.joinpath(name).read_text(encoding="utf-8") for name in names)
 
 
 def _link(page: str, /, **query: object) -> str:
@@ -67,14 +77,13 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    style = static("style.css")
     environment.globals |= {
         "link": _link,
         "look": lambda word: _LOOKS.get(word, ("idle", "○")),
         "split": split,
         "amount": phrases.amount,
-        "style": Markup(style),
-        "style_hash": b64encode(sha256(style.encode()).digest()).decode(),
+        "style": Markup(style()),
+        "style_hash": b64encode(sha256(style().encode()).digest()).decode(),
     }
     environment.filters |= {
         "exact": partial(phrases.exact, indent=2),
@@ -92,7 +101,7 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-async def render(template: str, *, served: bool = True, **values: Any) -> str:
+async def render(template: str, *, served: bool = True, visit: object = None, **values: Any) -> str:
     """In a thread: this process may hold the store, and then hosts wait on its loop."""
     page = _templates().get_template(f"{template}.html")
-    return await anyio.to_thread.run_sync(partial(page.render, values, served=served))
+    return await anyio.to_thread.run_sync(partial(page.render, values, served=served, visit=visit))

@@ -26,7 +26,7 @@ from affidavit.contracts.experiments.words import tally
 from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.flows.backends import default_backend
 from affidavit.flows.modules import absolute, import_file, import_named
-from affidavit.ui.experiment_page import experiment_file
+from affidavit.ui.pages.experiment import experiment_file
 
 _LIMITS = ("usd", "tokens", "calls", "seconds")
 _PROGRESS_LINES = 50

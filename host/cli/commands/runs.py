@@ -100,7 +100,7 @@ async def show(invocation: Invocation, run: str, everything: bool, html: str | N
 
 
 async def _write_page(runtime: af.Runtime, run_id: str, path: Path) -> None:
-    from affidavit.ui.run_page import run_file  # Other commands start faster without Jinja.
+    from affidavit.ui.pages.run import run_file  # Other commands start faster without Jinja.
 
     page = await run_file(runtime, run_id)
     with replacing(path) as file:
@@ -113,7 +113,7 @@ async def ui(invocation: Invocation, port: int, by: str) -> Outcome:
     terminal = invocation.terminal
     with stop_on_signal(invocation) as scope:
         async with invocation.runtime() as runtime:
-            viewer = Viewer(runtime, by=by, port=port)
+            viewer = Viewer(runtime, by=by, tenant=invocation.tenant, port=port)
             if terminal.wants_json:
                 terminal.show_json({"url": viewer.url})
             else:

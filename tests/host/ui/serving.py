@@ -16,7 +16,7 @@ def serving(store, **options):
 
     async def serve():
         async with af.open_runtime(store, **options) as runtime, trio.open_nursery() as nursery:
-            viewer = Viewer(runtime, by="ops", port=0)
+            viewer = Viewer(runtime, by="ops", tenant=options.get("tenant", "default"), port=0)
             urls.append(viewer.url)
             nursery.start_soon(viewer.serve)
             ready.set()

@@ -9,7 +9,7 @@ import pytest
 
 import affidavit as af
 from affidavit.runtime.portal import run_to_end
-from affidavit.ui.experiment_page import experiment_file
+from affidavit.ui.pages.experiment import experiment_file
 from tests import experiment_reports as reports
 from tests.host.ui import flows
 from tests.paths import ROOT

@@ -2,7 +2,7 @@
 
 import anyio
 
-from affidavit.ui.experiment_page import experiment_file
+from affidavit.ui.pages.experiment import experiment_file
 from tests.experiment_reports import huge, mixed, report_of
 
 

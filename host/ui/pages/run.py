@@ -13,6 +13,7 @@ from affidavit.contracts.verdicts.arbitration import Bearing, bearing
 from affidavit.ui import graph, timeline
 from affidavit.ui.conversations import shown_step
 from affidavit.ui.templating import render
+from affidavit.ui.visit import Visit
 
 _JUDGED = ("check.", "policy.", "escalation.")
 _UNAUTHORISED = ("budget.", "call.denied", "entropy.")
@@ -21,6 +22,12 @@ _MOST_OPENED = 3
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
 
 PASSED, FAILED, OPEN, UNTRIED = "passed", "failed", "waiting", "not reached"
+
+
+async def run(visit: Visit) -> str:
+    run_id, page = await visit.run_id(), visit.number("page", 1)
+    values = await run_values(visit.runtime, run_id, page, visit.query.get("steps", ""))
+    return await visit.render("run", **values)
 
 
 async def run_file(runtime: af.Runtime, run_id: str) -> str:

@@ -1,0 +1,1 @@
+"""The viewer's pages. Each is a function from a `Visit` to its HTML."""

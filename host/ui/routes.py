@@ -1,0 +1,17 @@
+"""The viewer's addresses. None has a second part, so every link can be relative."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+from affidavit.ui import answers
+from affidavit.ui.pages import artifact, diff, inbox, run, runs
+from affidavit.ui.visit import Visit
+
+PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
+    "": runs.runs,
+    "activity": runs.activity,
+    "run": run.run,
+    "artifact": artifact.artifact,
+    "diff": diff.diff,
+    "inbox": inbox.inbox,
+    "answered": answers.answered,
+}

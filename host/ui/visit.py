@@ -1,0 +1,59 @@
+"""Who is looking at a page, and what they asked for."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from attrs import field, frozen
+
+import affidavit as af
+from affidavit.contracts.names import checked_name
+from affidavit.ui.templating import render
+
+
+@frozen
+class Operator:
+    """A person who has signed in to the viewer. They see one tenant, and answer under `name`."""
+
+    name: str = field(converter=lambda name: checked_name("an operator's name", name))
+    tenant: str = field(converter=lambda name: checked_name("an operator's tenant", name))
+    can_answer: bool = field()
+
+    @can_answer.validator
+    def _check_can_answer(self, _: object, value: object) -> None:
+        if not isinstance(value, bool):
+            message = f"can_answer={value!r:.80} is not valid. Give True or False."
+            raise af.Refusal("option.invalid", message)
+
+
+@frozen
+class Visit:
+    runtime: af.Runtime
+    """Its tenant is the operator's. No page names another."""
+    operator: Operator
+    query: Mapping[str, str]
+    asks_name: bool
+    """No one has signed in, so a form asks who answers, and offers the operator's name."""
+
+    def text(self, name: str) -> str:
+        return self.query.get(name, "").strip()
+
+    def number(self, name: str, least: int = 0) -> int:
+        text = self.text(name)
+        return max(least, int(text)) if text.isdecimal() and len(text) < 10 else least
+
+    def time(self, name: str) -> datetime | None:
+        if not (text := self.text(name)):
+            return None
+        try:
+            at = datetime.fromisoformat(text)
+        except ValueError:
+            message = f"{text!r:.80} is not a time. Write it as 2025-01-31T09:00."
+            raise af.Refusal("option.invalid", message) from None
+        return at if at.tzinfo else at.replace(tzinfo=UTC)
+
+    async def run_id(self, name: str = "id") -> str:
+        return await self.runtime.find(self.text(name))
+
+    async def render(self, template: str, **values: Any) -> str:
+        return await render(template, visit=self, **values)
