@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from attrs import field, frozen
+from attrs import frozen
 
 import affidavit as af
 from affidavit.contracts.names import checked_name
@@ -15,14 +15,15 @@ from affidavit.ui.templating import render
 class Operator:
     """A person who has signed in to the viewer. They see one tenant, and answer under `name`."""
 
-    name: str = field(converter=lambda name: checked_name("an operator's name", name))
-    tenant: str = field(converter=lambda name: checked_name("an operator's tenant", name))
-    can_answer: bool = field()
+    name: str
+    tenant: str
+    can_answer: bool
 
-    @can_answer.validator
-    def _check_can_answer(self, _: object, value: object) -> None:
-        if not isinstance(value, bool):
-            message = f"can_answer={value!r:.80} is not valid. Give True or False."
+    def __attrs_post_init__(self) -> None:
+        checked_name("an operator's name", self.name)
+        checked_name("an operator's tenant", self.tenant)
+        if not isinstance(self.can_answer, bool):
+            message = f"can_answer={self.can_answer!r:.80} is not valid. Give True or False."
             raise af.Refusal("option.invalid", message)
 
 
