@@ -1,7 +1,7 @@
 """Two runs side by side."""
 
 import affidavit as af
-from affidavit.ui.timeline import aligned_steps
+from affidavit.ui.pairing import aligned_steps
 from affidavit.ui.visit import Visit
 
 
