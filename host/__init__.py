@@ -63,7 +63,7 @@ if _typing.TYPE_CHECKING:
         Trace,
     )
     from affidavit.contracts.secrets.rules import RedactionRule
-    from affidavit.contracts.summaries.listings import Activity, Period
+    from affidavit.contracts.summaries.listings import Activity, Names, Period
     from affidavit.contracts.summaries.spending import Spending, SpendingGroup
     from affidavit.contracts.values.placeholders import Secret, Withheld
     from affidavit.contracts.values.schemas import schema
@@ -190,7 +190,7 @@ _EXPORTS = {
         "Trace",
     ),
     "affidavit.contracts.secrets.rules": ("RedactionRule",),
-    "affidavit.contracts.summaries.listings": ("Activity", "Period"),
+    "affidavit.contracts.summaries.listings": ("Activity", "Names", "Period"),
     "affidavit.contracts.summaries.spending": ("Spending", "SpendingGroup"),
     "affidavit.contracts.values.placeholders": ("Secret", "Withheld"),
     "affidavit.contracts.values.schemas": ("schema",),
@@ -313,6 +313,7 @@ __all__ = [
     "Link",
     "Mode",
     "MoveReport",
+    "Names",
     "NotHappened",
     "Notice",
     "Observation",

@@ -32,9 +32,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
-    Counted,
     DueRun,
     DueSelection,
+    Names,
     RequestSelection,
     RunnableRun,
     Selection,
@@ -158,18 +158,18 @@ class Queries(Protocol):
         """
 
     def open_requests(
-        self, tenant: str, wanted: RequestSelection
+        self, tenant: str, wanted: RequestSelection, limit: int, offset: int
     ) -> tuple[tuple[int, str, str], ...]:
         """The position, run and id of each, from `OPEN_REQUESTS`, oldest first. No replay's."""
+
+    def request_count(self, tenant: str, wanted: RequestSelection) -> int:
+        """How many `open_requests` would give with no limit."""
 
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         """The run's replays, newest first."""
 
-    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
-        """Totals of the runs sealed in a bounded stretch past position `after`.
-
-        The answer says where to go on, so that no one call holds up commits for long.
-        """
+    def names(self, tenant: str) -> Names:
+        """The flows and label keys of the tenant's runs, in any mode."""
 
     def last_position(self) -> int:
         """That of the latest event, in any tenant. `charges` can then read up to it."""

@@ -152,6 +152,7 @@ class OpenRequest(NamedTuple):
     once_key: str | None = None
     need: str | None = None
     """Of the quota. It is text, since an amount of money may not fit a column."""
+    expires_us: int | None = None
 
 
 def _requests_after(
@@ -163,7 +164,8 @@ def _requests_after(
     kind, signal = (read_field(entry, str, key) for key in ("request_kind", "signal"))
     line, need = _place_in_line(entry) if kind == RequestKind.QUOTA else (None, None)
     key = read_field(entry, str, "once_key") if kind == RequestKind.ONCE else None
-    return (*rows, OpenRequest(*entry[:2], position, request_id, kind, signal, line, key, need))
+    about = request_id, kind, signal, line, key, need, read_field(entry, int, "expires_us")
+    return (*rows, OpenRequest(entry.tenant, entry.run_id, position, *about))
 
 
 def _place_in_line(entry: Entry) -> tuple[str | None, str | None]:

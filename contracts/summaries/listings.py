@@ -16,6 +16,7 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import MOST_CHARACTERS, cut
 from affidavit.contracts.values.jsontext import dumps
+from affidavit.contracts.vocabulary import RequestKind
 
 
 @frozen(kw_only=True)
@@ -31,6 +32,8 @@ class Selection:
     since_us: int | None = None
     until_us: int | None = None
     """The first time that is left out."""
+    due_by_us: int | None = None
+    """Only the parked runs that can go on by this time with no one's help."""
 
 
 def unknown_start(run_id: str) -> Refusal:
@@ -63,12 +66,27 @@ RunnableRun: TypeAlias = tuple[str, str, int, bool, str | None, str | None]
 
 @frozen(kw_only=True)
 class RequestSelection:
-    kind: str | None
-    session: str | None
-    limit: int
+    """A filter on open requests. An empty field matches all."""
+
+    now_us: int
+    """Past its deadline, a person's request takes no answer, even if no host has woken its run."""
+    kinds: tuple[str, ...] = ()
+    session: str | None = None
     labels: Labels = ()
     after: int = 0
     """A position."""
+
+
+PERSONS_KINDS = tuple(kind.value for kind in RequestKind if kind.needs_a_person)
+MOST_NAMES = 1_000
+
+
+@frozen(kw_only=True)
+class Names:
+    """Each in order, and only the first `MOST_NAMES`."""
+
+    flows: tuple[str, ...]
+    label_keys: tuple[str, ...]
 
 
 LARGEST_LISTED_BYTES = 2**20
@@ -109,7 +127,7 @@ _LENGTHS_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 28
 
 
 class Count(NamedTuple):
-    """The runs of one flow that were sealed with one status in one period."""
+    """The runs of one flow that were started in one period, and have one status."""
 
     start_us: int
     flow: str
@@ -117,34 +135,28 @@ class Count(NamedTuple):
     runs: int
     tokens: int
     usd_units: int
-
-
-@frozen
-class Counted:
-    """The counts from one page of the store's sealed runs."""
-
-    counts: tuple[Count, ...]
-    times_us: tuple[int, ...]
-    """The first and last time at which any of the tenant's runs was sealed, in the range asked."""
-    position: int | None
-    """Where to go on from, if anywhere."""
+    estimated_calls: int
+    estimated_units: int
 
 
 @frozen(kw_only=True)
 class Period:
     start: datetime
     runs: Mapping[str, int]
-    """How many were sealed in it, by status."""
+    """How many were started in it, by their present status."""
     tokens: int
     usd: Decimal
-    """All that those runs spent."""
+    """All that those runs have spent so far."""
+    estimated_calls: int
+    estimated_usd: Decimal
+    """As in a `SpendingGroup`."""
 
 
 @frozen(kw_only=True)
 class Activity:
     period_seconds: int
     periods: tuple[Period, ...]
-    """Oldest first, and only those in which a run was sealed."""
+    """Oldest first, and only those in which a run was started."""
     flows: tuple[str, ...]
 
 
@@ -162,9 +174,15 @@ def activity_of(counts: Iterable[Count], length_us: int) -> Activity:
         runs: Counter[str] = Counter()
         for count in group:
             runs[count.status] += count.runs
-        tokens, units = sum(c.tokens for c in group), sum(c.usd_units for c in group)
         periods.append(
-            Period(start=moment(start_us), runs=dict(runs), tokens=tokens, usd=dollars(units))
+            Period(
+                start=moment(start_us),
+                runs=dict(runs),
+                tokens=sum(count.tokens for count in group),
+                usd=dollars(sum(count.usd_units for count in group)),
+                estimated_calls=sum(count.estimated_calls for count in group),
+                estimated_usd=dollars(sum(count.estimated_units for count in group)),
+            )
         )
     flows = sorted({count.flow for group in groups.values() for count in group})
     return Activity(period_seconds=length_us // 10**6, periods=tuple(periods), flows=tuple(flows))

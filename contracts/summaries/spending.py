@@ -55,6 +55,8 @@ class Spending:
     by: str
     groups: tuple[SpendingGroup, ...]
     """The dearest first."""
+    group_count: int
+    """How many there are with no `limit` or `offset`."""
     total: SpendingGroup
     dropped_runs: int
     """How many runs have been dropped for an archive since the period began. None is counted."""
@@ -72,12 +74,24 @@ class Stretch:
 def checked_grouping(by: object) -> str:
     if isinstance(by, str) and by.startswith(_LABEL):
         return _LABEL + checked_key(by.removeprefix(_LABEL))
-    if by not in ("flow", "tool", "model"):
+    if by not in ("flow", "tool", "model", "run"):
         raise Refusal(
             "option.invalid",
-            f"Spending can't be grouped by {by!r:.80}. Give flow, tool, model or label:KEY.",
+            f"Spending can't be grouped by {by!r:.80}. Give flow, tool, model, run or label:KEY.",
         )
     return str(by)
+
+
+def checked_group(within: object) -> tuple[str, str | None]:
+    if not (isinstance(within, tuple | list) and len(within) == 2):
+        raise Refusal(
+            "option.invalid",
+            f"within is {within!r:.80}. Give a grouping and a key, such as ('tool', 'search').",
+        )
+    by, key = within
+    if not (key is None or isinstance(key, str)):
+        raise Refusal("option.invalid", f"A group's key can't be {key!r:.80}. Give a str or None.")
+    return checked_grouping(by), key
 
 
 @define
@@ -100,8 +114,7 @@ class _Try(NamedTuple):
 
 @define
 class _Run:
-    key: str | None
-    """Its group, unless each call has its own."""
+    keys: dict[str, str]
     tries: dict[str, _Try] = field(factory=dict)
     """By call, the latest try, while another event may still change its charge."""
     replaced: dict[str, _Try] = field(factory=dict)
@@ -117,7 +130,10 @@ class _Run:
 class Tally:
     """Adds up one tenant's events in the store's order. It keeps nothing of a sealed run."""
 
-    def __init__(self, by: str, wanted: Selection) -> None:
+    def __init__(
+        self, by: str, wanted: Selection, within: tuple[str, str | None] | None = None
+    ) -> None:
+        self._within = within
         self._by = by
         self._wanted = wanted
         self.since_us = -(2**63) if wanted.since_us is None else wanted.since_us
@@ -149,7 +165,7 @@ class Tally:
         for entry in entries:
             try:
                 if entry.kind == e.RunStarted.kind:
-                    self._runs[entry.run_id] = self._started(loads(entry.body))
+                    self._runs[entry.run_id] = self._started(entry.run_id, loads(entry.body))
                 elif entry.kind == e.RunSealed.kind:
                     self._charge_rest(self._runs.pop(entry.run_id, None))
                 elif run := self._runs.get(entry.run_id):
@@ -172,18 +188,22 @@ class Tally:
         )
         groups = tuple(_group(key, sums) for key, sums in order)
         return Spending(
-            by=self._by, groups=groups, total=_group(None, total), dropped_runs=dropped_runs
+            by=self._by,
+            groups=groups,
+            group_count=len(groups),
+            total=_group(None, total),
+            dropped_runs=dropped_runs,
         )
 
     def _is_counted_intent(self, entry: Entry) -> bool:
         return entry.kind == e.CallIntent.kind and self.since_us <= entry.at_us < self.until_us
 
-    def _started(self, body: Any) -> _Run | None:
+    def _started(self, run_id: str, body: Any) -> _Run | None:
         wanted, flow, labels = self._wanted, body["flow"]["name"], dict(body.get("labels", ()))
         is_wanted = body["mode"] in (wanted.modes or EXECUTED) and wanted.flow in (None, flow)
         if not (is_wanted and _has_all(labels, wanted.labels)):
             return None
-        return _Run(flow if self._by == "flow" else labels.get(self._by[len(_LABEL) :]))
+        return _Run({"flow": flow, "run": run_id} | {_LABEL + k: v for k, v in labels.items()})
 
     def _apply(self, run: _Run, entry: Entry) -> None:
         if not (run.is_unsettled or self._is_counted_intent(entry)):
@@ -225,9 +245,11 @@ class Tally:
                 self._charge(run, each)
 
     def _charge(self, run: _Run, sent: _Try) -> None:
-        key = sent.tool if self._by == "tool" else run.key
-        if self._by == "model":
-            key = sent.tool if sent.is_model and sent.model is None else sent.model
+        model = sent.tool if sent.is_model and sent.model is None else sent.model
+        keys = run.keys | {"tool": sent.tool, "model": model}
+        if self._within and keys.get(self._within[0]) != self._within[1]:
+            return
+        key = keys.get(self._by)
         if (sums := self._sums.get(key)) is None:
             sums = self._sums[key] = _Sums()
         units = sent.usd_units or 0

@@ -168,7 +168,7 @@ def requests() -> None:
 
 @_command("spend", "spending")
 @click.option(
-    "--by", metavar="WHAT", default="flow", help="flow, tool, model or label:KEY. Default: flow."
+    "--by", metavar="WHAT", default="flow", help="flow (default), tool, model, run or label:KEY."
 )
 @click.option("--since", metavar="TIME", type=age_or_moment, help="7d, 12h or a date.")
 @click.option("--until", metavar="TIME", type=age_or_moment, help="As --since.")

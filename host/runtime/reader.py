@@ -19,6 +19,7 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.chain import fold_run, read_events
+from affidavit.contracts.record.ledger import usd_units
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal, archived_run, unknown_run
 from affidavit.contracts.results import Run, Trace
@@ -26,7 +27,7 @@ from affidavit.contracts.summaries.listings import (
     LARGEST_LISTED_BYTES,
     Activity,
     Count,
-    Counted,
+    Names,
     Selection,
     activity_of,
     listed_text,
@@ -38,6 +39,7 @@ from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, un
 from affidavit.contracts.summaries.traces import refs_of_trace, trace_of
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
+from affidavit.runtime.spending import spending
 from affidavit.storage.protocols import ERASED, Queries
 
 _PAGE = 500
@@ -272,17 +274,26 @@ class Reader:
         return await self._system.query(Queries.replay_ids, self.tenant, run_id)
 
     async def activity(self, selection: Selection) -> Activity:
-        counts: list[Count] = []
-        times: list[int] = []
-        position: int | None = 0
-        while position is not None:
-            counted: Counted = await self._system.query(
-                Queries.count, self.tenant, selection, position
+        every_mode = Selection(modes=tuple(mode.value for mode in Mode))
+        spent = {
+            g.key: g for g in (await spending(self._system, self.tenant, "run", every_mode)).groups
+        }
+        counts = []
+        for run in await self.runs(await self.ids(selection)):
+            g = spent.get(run.id)
+            sums = (
+                (g.tokens, usd_units(g.usd), g.estimated_calls, usd_units(g.estimated_usd))
+                if g
+                else (0, 0, 0, 0)
             )
-            counts += counted.counts
-            times += counted.times_us
-            position = counted.position
+            counts.append(
+                Count(microseconds("start", run.started_at), run.flow, run.status.value, 1, *sums)
+            )
+        times = [count.start_us for count in counts]
         return activity_of(counts, period_us(max(times, default=0) - min(times, default=0)))
+
+    async def names(self) -> Names:
+        return await self._system.query(Queries.names, self.tenant)
 
 
 def _intact(stored: sm.Stored) -> FoldedRun | Refusal:

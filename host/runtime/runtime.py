@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+from attrs import evolve
 
 from affidavit.actors.redaction import public_name
 from affidavit.actors.resolution import planned
@@ -31,10 +32,10 @@ from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.quotas.declaration import Quota, QuotaReport
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Judgment, Request, Run, RunEvent, Trace
-from affidavit.contracts.summaries.listings import Activity
+from affidavit.contracts.summaries.listings import Activity, Names
 from affidavit.contracts.summaries.spending import Spending
 from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, RunDiff
-from affidavit.contracts.vocabulary import Guarantee, Mode, RequestKind, Status
+from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.defaults import SQL_ROWS, SQL_SECONDS
 from affidavit.flows.flow import Flow
 from affidavit.importers.files import read_observations
@@ -63,7 +64,7 @@ from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
 from affidavit.runtime.reader import Reader, Statuses, selection
 from affidavit.runtime.replays import Fresh, Progress
-from affidavit.runtime.requests import open_requests
+from affidavit.runtime.requests import Kinds, open_requests, request_count, request_selection
 from affidavit.storage.failures import UNDAMAGED_CODES
 from affidavit.storage.maintenance import ArchiveReport, BackupReport, ErasureReport, QueryResult
 
@@ -259,6 +260,7 @@ class Runtime:
         mode: Mode | str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
+        due: bool = False,
         limit: int | None = None,
         before: str | None = None,
         tenant: str | None = None,
@@ -266,12 +268,14 @@ class Runtime:
         """Newest first. `before` is the last id of the previous page. Replays need their mode.
 
         `since` and `until` bound when a run started, and `until` itself is left out. A run must
-        have all of `labels`.
+        have all of `labels`. With `due`, it must be parked and able to go on now.
         """
         if limit is not None:
             checked_count("limit", limit, least=0)
         reader = self._reader(tenant)
         wanted = selection(status, flow, mode, since, until, session, labels)
+        if due:
+            wanted = evolve(wanted, due_by_us=self._system.settings.now_us())
         run_ids = await reader.ids(wanted, before=before and reader.checked_id(before), limit=limit)
         return await reader.runs(run_ids)
 
@@ -284,30 +288,50 @@ class Runtime:
     async def requests(
         self,
         *,
-        kind: RequestKind | str | None = None,
+        kind: Kinds = None,
         session: str | None = None,
         labels: Mapping[str, str] | None = None,
         limit: int | None = None,
+        offset: int = 0,
         tenant: str | None = None,
     ) -> list[Request]:
-        """The open requests of all runs, oldest first."""
-        return await open_requests(self._system, self._reader(tenant), kind, session, labels, limit)
+        """The open requests of all runs, oldest first. `kind` is one kind or several."""
+        reader, wanted = (
+            self._reader(tenant),
+            request_selection(self._system, kind, session, labels),
+        )
+        return await open_requests(self._system, reader, wanted, limit, offset)
+
+    async def request_count(
+        self,
+        *,
+        kind: Kinds = None,
+        session: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        tenant: str | None = None,
+    ) -> int:
+        """How many requests are open. It reads no run, and so verifies nothing."""
+        wanted = request_selection(self._system, kind, session, labels)
+        return await request_count(self._system, self._reader(tenant).tenant, wanted)
 
     async def activity(
         self,
         *,
         status: Statuses = None,
         flow: str | None = None,
+        session: str | None = None,
+        labels: Mapping[str, str] | None = None,
         mode: Mode | str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         tenant: str | None = None,
     ) -> Activity:
-        """How many runs were sealed in each period, and what they spent.
+        """How many of the runs that `runs` lists started in each period, and what they have spent.
 
-        It reads each run's last event and verifies nothing: `get` and `audit` do that.
+        It verifies nothing: `get` and `audit` do that.
         """
-        return await self._reader(tenant).activity(selection(status, flow, mode, since, until))
+        wanted = selection(status, flow, mode, since, until, session, labels)
+        return await self._reader(tenant).activity(wanted)
 
     async def spending(
         self,
@@ -318,15 +342,25 @@ class Runtime:
         flow: str | None = None,
         labels: Mapping[str, str] | None = None,
         mode: Mode | str | None = None,
+        within: tuple[str, str | None] | None = None,
+        limit: int | None = None,
+        offset: int = 0,
         tenant: str | None = None,
     ) -> Spending:
-        """What calls cost, by `flow`, `tool`, `model` or `label:KEY`, with open runs included.
+        """What calls cost, by `flow`, `tool`, `model`, `run` or `label:KEY`, open runs included.
 
         Each try counts at the time that it was sent, and `until` itself is left out. Dry and
-        observed runs need their `mode`. It verifies nothing: `get` and `audit` do that.
+        observed runs need their `mode`. `within` keeps the calls of one group, such as
+        `("tool", "search")`. `limit` and `offset` cut the groups, and not the total. It verifies
+        nothing: `get` and `audit` do that.
         """
         wanted = selection(None, flow, mode, since, until, labels=labels)
-        return await spending.spending(self._system, self._reader(tenant).tenant, by, wanted)
+        own = self._reader(tenant).tenant
+        return await spending.spending(self._system, own, by, wanted, within, limit, offset)
+
+    async def names(self, *, tenant: str | None = None) -> Names:
+        """The flows and label keys that the tenant's runs have."""
+        return await self._reader(tenant).names()
 
     async def find(self, text: str, *, tenant: str | None = None) -> str:
         """The id that `text` stands for: itself, the only one that it begins, or `last`."""

@@ -92,6 +92,8 @@ class SyncRuntime:
     runs = _blocking(Runtime.runs)
     session_items = _blocking(Runtime.session_items)
     requests = _blocking(Runtime.requests)
+    request_count = _blocking(Runtime.request_count)
+    names = _blocking(Runtime.names)
     activity = _blocking(Runtime.activity)
     spending = _blocking(Runtime.spending)
     find = _blocking(Runtime.find)

@@ -22,9 +22,9 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
-    Counted,
     DueRun,
     DueSelection,
+    Names,
     RequestSelection,
     RunnableRun,
     Selection,
@@ -367,8 +367,8 @@ class FolderStore:
         before: str | None = None,
         limit: int | None = None,
     ) -> tuple[str, ...]:
-        wanted = runs.RunFilter(tenant, selection, running)
         with self._reading():
+            wanted = runs.RunFilter(tenant, selection, running, self._indexed(OPEN_RUNS))
             end = self._committer.tip.events
             return tuple(dict.fromkeys(runs.run_ids(self._connection, wanted, end, before, limit)))
 
@@ -392,20 +392,24 @@ class FolderStore:
         return self._committer.last_position, found
 
     def open_requests(
-        self, tenant: str, wanted: RequestSelection
+        self, tenant: str, wanted: RequestSelection, limit: int, offset: int
     ) -> tuple[tuple[int, str, str], ...]:
         with self._looking_up():
             tables = self._indexed(OPEN_REQUESTS), self._indexed(OPEN_RUNS)
-            return open_runs.requests(self._look_ups, *tables, tenant, wanted)
+            return open_runs.requests(self._look_ups, *tables, tenant, wanted, limit, offset)
+
+    def request_count(self, tenant: str, wanted: RequestSelection) -> int:
+        with self._looking_up():
+            tables = self._indexed(OPEN_REQUESTS), self._indexed(OPEN_RUNS)
+            return open_runs.request_count(self._look_ups, *tables, tenant, wanted)
 
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         with self._reading():
             return tuple(events.replay_ids(self._connection, tenant, run_id))
 
-    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
+    def names(self, tenant: str) -> Names:
         with self._reading():
-            end = self._committer.tip.events
-            return runs.count(self._connection, tenant, selection, after, end)
+            return runs.names(self._connection, tenant)
 
     def last_position(self) -> int:
         with self._reading():

@@ -42,7 +42,8 @@ CREATE TABLE open_requests (
     signal VARCHAR,
     quota VARCHAR,
     once_key VARCHAR,
-    need VARCHAR
+    need VARCHAR,
+    expires_us BIGINT
 );
 
 -- Who holds each `once_per` key, by the rule in `contracts/once/table.py`. Its last version counts.

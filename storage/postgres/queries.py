@@ -9,14 +9,14 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import UNWOKEN_MODES
 from affidavit.contracts.summaries.listings import (
-    Count,
-    Counted,
+    MOST_NAMES,
+    PERSONS_KINDS,
     DueRun,
     DueSelection,
+    Names,
     RequestSelection,
     RunnableRun,
     Selection,
-    period_us,
     unknown_start,
 )
 from affidavit.contracts.summaries.spending import KINDS, Stretch
@@ -28,6 +28,7 @@ from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.link import Link
 
 EVENT_COLUMNS = ", ".join(Entry._fields)
+_REQUESTS = "affidavit.open_requests AS request JOIN affidavit.open_runs USING (tenant, run_id)"
 _CHARGED_EVENTS = 2_000
 _STRETCH_EVENTS = 100_000
 
@@ -160,6 +161,8 @@ class RunQueries:
         where.has_labels(selection.labels)
         where.add("at_us >= {}", selection.since_us)
         where.add("at_us < {}", selection.until_us)
+        due = "position IN (SELECT started FROM affidavit.open_runs WHERE due_us <= {})"
+        where.add(due, selection.due_by_us)
         runs = "affidavit.runs"
         if statuses := selection.statuses:
             where.one_of("status", statuses)
@@ -179,28 +182,17 @@ class RunQueries:
             return int(position)
         raise unknown_start(run_id)
 
-    def count(self, tenant: str, selection: Selection, after: int) -> Counted:
-        where, high = Conditions(), after + _STRETCH_EVENTS
-        where.add("tenant = {}", tenant)
-        where.add("sealed > {}", after)
-        where.add("sealed <= {}", high)
-        where.add("sealed_us >= {}", selection.since_us)
-        where.add("sealed_us < {}", selection.until_us)
-        position = high if high < self.last_position() else None
-        query = f"SELECT min(sealed_us), max(sealed_us) FROM affidavit.runs WHERE {where}"
-        [times] = self._link.rows(query, *where.values)
-        if times[0] is None:
-            return Counted((), (), position)
-        _of_kind(where, selection)
-        where.one_of("status", selection.statuses or None)
-        length = where.bound(period_us(times[1] - times[0]))
-        query = f"""
-            SELECT sealed_us / {length} * {length}, flow, status, count(*), sum(tokens), sum(usd)
-            FROM affidavit.runs WHERE {where} AND usd IS NOT NULL GROUP BY 1, 2, 3
-        """
-        rows = self._link.rows(query, *where.values)
-        counts = (Count(*row[:4], int(row[4]), int(row[5])) for row in rows)  # type: ignore[call-arg]
-        return Counted(tuple(counts), times, position)
+    def names(self, tenant: str) -> Names:
+        def distinct(name: str) -> tuple[str, ...]:
+            query = f"""
+                SELECT DISTINCT name COLLATE "C"
+                FROM (SELECT {name} AS name FROM affidavit.runs WHERE tenant = $1) AS named
+                WHERE name IS NOT NULL ORDER BY 1 LIMIT {MOST_NAMES}
+            """
+            return self._link.column(query, tenant)
+
+        keys = distinct("json_array_elements(labels::json) ->> 0")
+        return Names(flows=distinct("flow"), label_keys=keys)
 
     def unpaused_runs(self) -> tuple[RunKey, ...]:
         query = """
@@ -239,22 +231,19 @@ class RunQueries:
         return self.last_position(), tuple(self._link.rows(query, *where.values))
 
     def open_requests(
-        self, tenant: str, wanted: RequestSelection
+        self, tenant: str, wanted: RequestSelection, limit: int, offset: int
     ) -> tuple[tuple[int, str, str], ...]:
-        where = Conditions()
-        where.add("tenant = {}", tenant)
-        where.add("request.position > {}", wanted.after)
-        where.add("kind = {}", wanted.kind and str(wanted.kind))
-        where.add("session = {}", wanted.session)
-        where.none_of("mode", LINKED_MODES)
-        where.has_labels(wanted.labels)
+        where = _requests(tenant, wanted)
         query = f"""
-            SELECT request.position, run_id, id
-            FROM affidavit.open_requests AS request JOIN affidavit.open_runs USING (tenant, run_id)
-            WHERE {where} AND id IS NOT NULL
-            ORDER BY request.position LIMIT {where.bound(wanted.limit)}
+            SELECT request.position, run_id, id FROM {_REQUESTS} WHERE {where}
+            ORDER BY request.position LIMIT {where.bound(limit)} OFFSET {where.bound(offset)}
         """
         return tuple(self._link.rows(query, *where.values))
+
+    def request_count(self, tenant: str, wanted: RequestSelection) -> int:
+        where = _requests(tenant, wanted)
+        query = f"SELECT count(*) FROM {_REQUESTS} WHERE {where}"
+        return int(self._link.value(query, *where.values))
 
     def queued(self, keys: Collection[RunKey]) -> list[tuple[Any, ...]]:
         query = """
@@ -351,6 +340,19 @@ def _with_status(running: str, statuses: Collection[str]) -> str:
             ) AS status
         FROM affidavit.runs {join} affidavit.open_runs AS open ON started = runs.position
     ) AS runs"""
+
+
+def _requests(tenant: str, wanted: RequestSelection) -> Conditions:
+    where = Conditions()
+    where.add("tenant = {}", tenant)
+    where.add("id IS NOT NULL AND request.position > {}", wanted.after)
+    where.one_of("kind", wanted.kinds or None)
+    persons = f"kind = ANY({where.bound([*PERSONS_KINDS])}::text[])"
+    where.add(f"({persons} AND expires_us <= {{}}) IS NOT TRUE", wanted.now_us)
+    where.add("session = {}", wanted.session)
+    where.none_of("mode", LINKED_MODES)
+    where.has_labels(wanted.labels)
+    return where
 
 
 def _wakeable(tenants: tuple[str, ...] | None, flows: tuple[str, ...]) -> Conditions:

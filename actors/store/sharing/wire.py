@@ -27,8 +27,8 @@ from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSig
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import (
-    Counted,
     DueSelection,
+    Names,
     RequestSelection,
     Selection,
 )
@@ -60,7 +60,7 @@ CARRIED = GenericAlias(
     (
         *(Entry, Payload, sm.Stored, ForwardedRequest, Due, NewSecret),
         *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
-        *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Counted),
+        *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Names),
         Stretch,
         *(QuotaSet, QuotaRemoved, QuotaTenants, Shortage),
         *(Holder, Lookup),

@@ -3,13 +3,14 @@
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record.indexes import UNWOKEN_MODES
 from affidavit.contracts.summaries.listings import (
+    PERSONS_KINDS,
     DueRun,
     DueSelection,
     RequestSelection,
     RunnableRun,
 )
 from affidavit.contracts.vocabulary import LINKED_MODES
-from affidavit.storage.sql import Connection, has_labels, one_of
+from affidavit.storage.sql import Connection, has_labels, literal, one_of
 
 
 def unpaused(connection: Connection, runs: str) -> tuple[RunKey, ...]:
@@ -52,19 +53,38 @@ def runnable(
 
 
 def requests(
-    connection: Connection, rows: str, runs: str, tenant: str, wanted: RequestSelection
+    connection: Connection,
+    rows: str,
+    runs: str,
+    tenant: str,
+    wanted: RequestSelection,
+    limit: int,
+    offset: int,
 ) -> tuple[tuple[int, str, str], ...]:
-    values: dict[str, object] = {"tenant": tenant, "after": wanted.after, "most": wanted.limit}
-    values |= {"kind": wanted.kind, "session": wanted.session}
     query = f"""
-        SELECT position, run_id, id FROM {rows}
-        WHERE tenant = $tenant AND position > $after AND id IS NOT NULL
-            AND kind = coalesce($kind, kind) AND run_id IN (
-                SELECT run_id FROM {runs} WHERE tenant = $tenant
-                    AND NOT {one_of("mode", LINKED_MODES)}
-                    AND ($session::VARCHAR IS NULL OR session = $session)
+        SELECT position, run_id, id {_requests(rows, runs, tenant, wanted)}
+        ORDER BY position LIMIT {limit:d} OFFSET {offset:d}
+    """
+    return tuple(connection.execute(query).fetchall())
+
+
+def request_count(
+    connection: Connection, rows: str, runs: str, tenant: str, wanted: RequestSelection
+) -> int:
+    query = f"SELECT count(*) {_requests(rows, runs, tenant, wanted)}"
+    return int(connection.execute(query).fetchall()[0][0])
+
+
+def _requests(rows: str, runs: str, tenant: str, wanted: RequestSelection) -> str:
+    sessions = None if wanted.session is None else [wanted.session]
+    return f"""
+        FROM {rows}
+        WHERE tenant = {literal(tenant)} AND position > {wanted.after:d} AND id IS NOT NULL
+            AND {one_of("kind", wanted.kinds or None)}
+            AND ({one_of("kind", PERSONS_KINDS)} AND expires_us <= {wanted.now_us:d}) IS NOT TRUE
+            AND run_id IN (
+                SELECT run_id FROM {runs} WHERE tenant = {literal(tenant)}
+                    AND NOT {one_of("mode", LINKED_MODES)} AND {one_of("session", sessions)}
                     AND {has_labels(wanted.labels, "labels")}
             )
-        ORDER BY position LIMIT $most
     """
-    return tuple(connection.execute(query, values).fetchall())

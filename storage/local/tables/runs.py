@@ -6,10 +6,9 @@ from typing import Any
 from attrs import frozen
 
 from affidavit.contracts.summaries.listings import (
-    Count,
-    Counted,
+    MOST_NAMES,
+    Names,
     Selection,
-    period_us,
     unknown_start,
 )
 from affidavit.contracts.vocabulary import LINKED_MODES, Status
@@ -23,6 +22,7 @@ class RunFilter:
     tenant: str
     selection: Selection
     running: Collection[str]
+    open_runs: str
 
 
 def run_ids(
@@ -73,6 +73,9 @@ def _started_between(
         if at_us is not None:
             conditions.append(f"at_us {test} ${name}")
             values[name] = at_us
+    if wanted.due_by_us is not None:
+        due = f"SELECT started FROM {runs.open_runs} WHERE due_us <= {wanted.due_by_us:d}"
+        conditions.append(f"position IN ({due})")
     if wanted.statuses:
         only_open = not any(Status(status).sealed for status in wanted.statuses)
         conditions.append(_AMONG_THE_OPEN if only_open else f"run_id IN ({_WITH_STATUS})")
@@ -123,55 +126,16 @@ _AMONG_THE_OPEN = """
 """
 
 
-STRETCH_EVENTS = 100_000
+def names(connection: Connection, tenant: str) -> Names:
+    def distinct(name: str) -> tuple[str, ...]:
+        query = f"""
+            SELECT DISTINCT name
+            FROM (SELECT {name} AS name FROM events WHERE kind = 'run.started' AND tenant = ?)
+            WHERE name IS NOT NULL ORDER BY name LIMIT {MOST_NAMES}
+        """
+        return tuple(found for (found,) in connection.execute(query, [tenant]).fetchall())
 
-
-def count(connection: Connection, tenant: str, wanted: Selection, after: int, end: int) -> Counted:
-    values: dict[str, Any] = {
-        "tenant": tenant,
-        "low": after,
-        "high": after + STRETCH_EVENTS,
-        "since": -(2**63) if wanted.since_us is None else wanted.since_us,
-        "until": 2**63 - 1 if wanted.until_us is None else wanted.until_us,
-    }
-    position = values["high"] if values["high"] < end else None
-    [times] = connection.execute(f"SELECT min(at_us), max(at_us) {_SEALED}", values).fetchall()
-    if times[0] is None:
-        return Counted((), (), position)
-    values |= {
-        "length": period_us(times[1] - times[0]),
-        "flow": wanted.flow,
-        "modes": list(wanted.modes),
-        "statuses": list(wanted.statuses),
-    }
-    rows = connection.execute(_COUNTS, values).fetchall()
-    return Counted(tuple(map(Count._make, rows)), tuple(times), position)
-
-
-_SEALED = """
-    FROM events WHERE kind = 'run.sealed' AND tenant = $tenant
-        AND position > $low AND position <= $high AND at_us >= $since AND at_us < $until
-"""
-
-_COUNTS = f"""
-    WITH sealed AS (
-        SELECT at_us, try(body ->> [
-            '$.status', '$.totals.flow', '$.totals.mode', '$.totals.tokens', '$.totals.usd'
-        ]) AS said
-        {_SEALED}
+    return Names(
+        flows=distinct("try(body ->> '$.flow.name')"),
+        label_keys=distinct("unnest(try(body ->> '$.labels[*][0]'))"),
     )
-    SELECT
-        at_us // $length * $length, said[2], said[1], count(*),
-        coalesce(sum(try_cast(said[4] AS HUGEINT)), 0),
-        coalesce(sum(try_cast(
-            replace(try_cast(said[5] AS DECIMAL(38, 18))::VARCHAR, '.', '') AS HUGEINT
-        )), 0)
-    FROM sealed
-    WHERE said[2] = coalesce($flow::VARCHAR, said[2])
-        AND if(
-            $modes::VARCHAR[] = [], NOT {one_of("said[3]", LINKED_MODES)},
-            list_contains($modes, said[3])
-        )
-        AND ($statuses::VARCHAR[] = [] OR list_contains($statuses, said[1]))
-    GROUP BY ALL
-"""

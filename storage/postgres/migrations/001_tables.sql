@@ -204,7 +204,8 @@ CREATE TABLE affidavit.open_requests (
     signal text,
     quota text,
     once_key text COLLATE "C",
-    need text
+    need text,
+    expires_us bigint
 );
 CREATE INDEX ON affidavit.open_requests (tenant, run_id);
 CREATE INDEX ON affidavit.open_requests (tenant) WHERE quota IS NOT NULL;

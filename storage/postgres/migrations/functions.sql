@@ -108,7 +108,7 @@ BEGIN
     IF made ? 'open_requests' THEN
         INSERT INTO affidavit.open_requests
         SELECT tenant, run_id, affidavit.placed(position, base), id, kind, signal, quota, once_key,
-            need
+            need, expires_us
         FROM jsonb_populate_recordset(NULL::affidavit.open_requests, made -> 'open_requests');
     END IF;
     IF made ? 'session_appends' THEN

@@ -4,7 +4,6 @@ from decimal import Decimal
 import pytest
 
 import affidavit as af
-from affidavit.storage.local.tables import runs as counting
 from tests.host.ui import flows
 
 pytestmark = pytest.mark.anyio
@@ -34,8 +33,7 @@ async def totals(runtime, **filters):
     return statuses, sum(p.tokens for p in periods), sum(p.usd for p in periods)
 
 
-async def test_activity_adds_up_the_sealed_runs_that_match(runtime, monkeypatch):
-    monkeypatch.setattr(counting, "STRETCH_EVENTS", 7)
+async def test_activity_adds_up_the_runs_that_match(runtime):
     assert await totals(runtime) == ([], 0, 0)
     flow = paying()
     runs = [await runtime.run(flow, {"good": good}) for good in (True, True, False)]
@@ -43,11 +41,12 @@ async def test_activity_adds_up_the_sealed_runs_that_match(runtime, monkeypatch)
     await runtime.run(flows.asking())
     await runtime.replay(runs[0].id, flow)
 
-    assert await totals(runtime) == (["accepted", "accepted", "rejected"], 21, Decimal("0.30"))
+    every = ["accepted", "accepted", "rejected", "waiting"]
+    assert await totals(runtime) == (every, 21, Decimal("0.30"))
     assert await totals(runtime, status="rejected") == (["rejected"], 7, Decimal("0.10"))
-    assert await totals(runtime, since=runs[2].started_at) == (["rejected"], 7, Decimal("0.10"))
-    assert await totals(runtime, flow="asking") == ([], 0, 0)
-    assert (await runtime.activity()).flows == ("paying",)
+    assert await totals(runtime, since=runs[2].started_at) == (every[2:], 7, Decimal("0.10"))
+    assert await totals(runtime, flow="asking") == (["waiting"], 0, 0)
+    assert (await runtime.activity()).flows == (await runtime.names()).flows == ("asking", "paying")
 
 
 async def test_runs_are_listed_from_a_time_and_until_one(runtime):

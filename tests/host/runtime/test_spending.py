@@ -186,7 +186,7 @@ async def test_a_runtime_that_does_not_hold_the_store_gets_the_same(runtime, sto
 
 
 async def test_a_grouping_or_a_time_that_makes_no_sense_is_refused(runtime):
-    with refused("option.invalid", "flow, tool, model or label:KEY"):
+    with refused("option.invalid", "flow, tool, model, run or label:KEY"):
         await runtime.spending(by="customer")
     with refused("name.invalid", "label's key"):
         await runtime.spending(by="label:")

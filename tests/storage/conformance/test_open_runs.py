@@ -24,7 +24,7 @@ def store(request, opened):
             run.event("request.opened", id="a", request_kind="approval")
             for run in (answered, sealed)
         ),
-        answered.event("request.opened", id="b", request_kind="question"),
+        answered.event("request.opened", id="b", request_kinds=("question",)),
         timer.event("request.opened", id="c", request_kind="timer"),
         *(run.event("run.paused", status="waiting") for run in (answered, resumed, sealed)),
         *(run.event("run.paused", status="waiting", due_us=LATER) for run in (timer, dry)),
@@ -77,15 +77,14 @@ def test_due_runs_come_in_order_and_only_until_they_were_seen(store):
 
 
 def test_open_requests_are_found_oldest_first(store):
-    def found(tenant="acme", **options):
-        wanted = RequestSelection(**{"kind": None, "session": None, "limit": 9} | options)
-        return store.open_requests(tenant, wanted)
+    def found(tenant="acme", limit=9, offset=0, **options):
+        return store.open_requests(tenant, RequestSelection(now_us=0, **options), limit, offset)
 
     question, timer = (11, "answered", "b"), (12, "timer", "c")
     assert found() == (question, timer)
     assert found(limit=1) == found(session="chat") == found(kind="question") == (question,)
     assert found(labels=(("a", "b"), ("c", 'd"]'))) == (question,)
-    assert found(after=11) == found(labels=(("b", "a"),)) == (timer,)
+    assert found(after=11) == found(offset=1) == found(labels=(("b", "a"),)) == (timer,)
     assert (
         found("rival")
         == found(labels=(("a", "b"), ("b", "a")))
