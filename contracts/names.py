@@ -42,11 +42,10 @@ def checked_name(what: str, name: object, *, forbidden: str = "") -> str:
         or any(character in name for character in forbidden)
     ):
         without = f", without {' or '.join(map(repr, forbidden))}" if forbidden else ""
-        raise Refusal(
-            "name.invalid",
-            f"{name!r:.80} can't be {what}. Use 1 to {MAX_NAME_LENGTH} printable characters"
-            f"{without}, and not a 'sha256:' reference.",
-        )
+        advice = f"Use 1 to {MAX_NAME_LENGTH} printable characters{without}"
+        if isinstance(name, str) and _REF.fullmatch(name):
+            advice = "It has the form of a 'sha256:' reference, which no name may"
+        raise Refusal("name.invalid", f"{name!r:.80} can't be {what}. {advice}.")
     return str(name)
 
 

@@ -82,6 +82,15 @@ class Spent:
 
 
 @frozen(kw_only=True)
+class Editable:
+    """An argument that an approver may change. `hint` and `options` are as in a `Request`."""
+
+    name: str
+    hint: str | None
+    options: tuple[str, ...]
+
+
+@frozen(kw_only=True)
 class Request:
     """Something that a run waits for: a person, a signal or a time.
 
@@ -104,7 +113,8 @@ class Request:
     options: tuple[str, ...] = ()
     """If the answers are a fixed set, a distinct label for each, in order."""
     objection: str | None = None
-    """If an approval is asked for again, why the last one's edit was refused."""
+    """Why it is asked: how the last edit was refused, or what didn't fit a budget."""
+    editable: tuple[Editable, ...] = ()
     run_id: str = ""
     created_at: datetime | None = None
     expires_at: datetime | None = None

@@ -4,16 +4,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from affidavit.contracts.answers.expectations import Expected
+from affidavit.contracts.answers.shapes import Shape
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Ref, read_object, withheld_for
 from affidavit.contracts.phrases import listed
 from affidavit.contracts.record.events import RequestOpened, RunStarted
 from affidavit.contracts.record.state import RequestState
 from affidavit.contracts.refusals import Refusal, suggestion
+from affidavit.contracts.results import Editable
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import holds, holds_mask
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.values.stored import library
+from affidavit.contracts.vocabulary import RequestKind
 
 
 def is_secret(tree: Json) -> bool:
@@ -25,6 +28,24 @@ def is_secret(tree: Json) -> bool:
 def stored_types(annotations: Mapping[str, Any]) -> bytes:
     """The payload of `RequestOpened.editable`."""
     return dumps({name: Expected.of(hint).shape for name, hint in annotations.items()})
+
+
+def _shapes(request: RequestOpened, payloads: Mapping[Ref, bytes]) -> dict[str, Shape]:
+    assert request.call is not None
+    stored = read_object(payloads[request.editable or request.call.arguments])
+    if withheld_for(stored):
+        return {}
+    if request.editable:
+        return stored
+    # The record has no types, so only the flow can judge the values.
+    return {name: Expected().shape for name, tree in stored.items() if not is_secret(tree)}
+
+
+def editable_of(request: RequestOpened, payloads: Mapping[Ref, bytes]) -> tuple[Editable, ...]:
+    if request.request_kind not in (RequestKind.APPROVAL, RequestKind.REPEAT):
+        return ()
+    each = ((name, Expected(None, shape)) for name, shape in _shapes(request, payloads).items())
+    return tuple(Editable(name=name, hint=of.hint, options=of.options) for name, of in each)
 
 
 def edited_arguments(
@@ -39,10 +60,7 @@ def edited_arguments(
     asked = read_object(payloads[request.call.arguments])
     if withheld_for(asked):
         raise _refusal(f"The arguments of {request.call.tool} were erased, and can't be edited.")
-    if request.editable:
-        shapes = read_object(payloads[request.editable])
-    else:  # The record has no types, so only the flow can judge the values.
-        shapes = {name: Expected().shape for name, tree in asked.items() if not is_secret(tree)}
+    shapes = _shapes(request, payloads)
     edited = dict(asked)
     for name, value in changes.items():
         if name not in shapes:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from affidavit.contracts.answers.edits import editable_of
 from affidavit.contracts.answers.expectations import Expected, expected_of, refs_of_expected
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.lazy_fields import lazily
@@ -21,6 +22,7 @@ from affidavit.contracts.names import (
     within,
 )
 from affidavit.contracts.payloads import Ref, read_detail, shown
+from affidavit.contracts.phrases import listed, short_hash
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
 from affidavit.contracts.quotas.rules import explained, figures_of
 from affidavit.contracts.record.arguments import shown_arguments
@@ -79,6 +81,7 @@ _CAUSES = {
     Cut.UNREPORTED: "no result was reported",
 }
 _LONGEST_ERROR = 300
+_UNSETTLED = (CallStatus.SENT, CallStatus.UNKNOWN)
 
 
 _FREE = Cost(tokens=0, usd="0")
@@ -97,7 +100,7 @@ def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
         asked = record.calls.get(call.id)
         refs |= {call.arguments, call.bound, asked.error if asked else None}
         refs |= {asked.edited if asked else None, *refs_of_expected(call)}
-    refs |= {request.objection for request in record.pending}
+    refs |= {ref for request in record.pending for ref in (request.objection, request.editable)}
     refs |= {warning.detail for warning in record.warnings}
     refs |= {
         f.reason
@@ -352,6 +355,7 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         hint=expected.hint,
         options=expected.options,
         objection=_objection(record, request, payloads),
+        editable=editable_of(request, payloads),
         run_id=record.run_id,
         created_at=moment(record.opened_us[request.id]),
         expires_at=None if request.expires_us is None else moment(request.expires_us),
@@ -360,7 +364,7 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
 
 def _objection(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> str | None:
     if request.call is None or request.why is None:
-        return None
+        return request.why
     visibility = record.steps[request.call.step].started.visibility
     said = read_detail(payloads, request.objection, visibility)
     return f"{request.why}: {said}" if said else request.why
@@ -388,16 +392,38 @@ def _reason(
     if status is Status.ACCEPTED:
         passed = sum(found.result is Result.PASSED for found in findings)
         return f"Every step finished, and {passed} of {len(findings)} checks passed."
-    return {
-        Status.RUNNING: "It is running.",
-        Status.WAITING: "It has its answers, and goes on when it is resumed.",
-        Status.INTERRUPTED: "Its runtime closed or died. It goes on when it is resumed.",
-    }.get(status, f"Its mode is {record.started.mode}, and only a live run can be accepted.")
+    if status in (Status.WAITING, Status.INTERRUPTED):
+        return _why_paused(record, status)
+    if status is Status.RUNNING:
+        return "It is running."
+    return f"Its mode is {record.started.mode}, and only a live run can be accepted."
+
+
+def _why_paused(record: Record, status: Status) -> str:
+    """For a run that waits for nothing but a host."""
+    upgrades = [short_hash(event.admission.fingerprint) for event in record.upgrades.events]
+    refusals = [
+        warning.summary
+        for warning in record.warnings
+        if warning.code == "plan.changed" and not any(to in warning.summary for to in upgrades)
+    ]
+    if status is Status.WAITING and not refusals:
+        return "It has its answers, and goes on when it is resumed."
+    cut = sorted(
+        {
+            state.call.tool
+            for state in record.calls.values()
+            if state.call.effect is Effect.WRITE and state.status in _UNSETTLED
+        }
+    )
+    during = f" during a write to {listed(cut, most=3)}, which may have happened" if cut else ""
+    so_far = f"Its runtime closed or died{during}"
+    so_far = "It has its answers" if status is Status.WAITING else so_far
+    return f"{so_far}. {refusals[-1] if refusals else 'It goes on when it is resumed.'}"
 
 
 def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
-    call, why = request.call, _objection(record, request, payloads) or request.why
-    why = why or request.signal
+    call, why = request.call, _objection(record, request, payloads) or request.signal
     if call and request.shortage:
         why = explained(request.shortage, call.tool)
     if request.request_kind is RequestKind.TIMER:

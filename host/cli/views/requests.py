@@ -25,7 +25,7 @@ _CHOICES = {
 }
 _UNTYPED = """JSON, or else text: 42 is a number, and '"42"' is text"""
 
-_BECAUSE = {RequestKind.UNDO: "Asked", RequestKind.ONCE: "It waits"}
+_BECAUSE = {RequestKind.BUDGET: "Asked", RequestKind.UNDO: "Asked", RequestKind.ONCE: "It waits"}
 
 
 def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterator[Text]:
