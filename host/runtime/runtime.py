@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mappi
 from contextlib import aclosing
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import anyio
 from attrs import evolve
@@ -87,9 +87,9 @@ class Runtime:
         unwritable = self._system.unwritable
         return None if unwritable is None or unwritable.code in UNDAMAGED_CODES else unwritable
 
-    def for_tenant(self, tenant: str) -> "Runtime":
+    def for_tenant(self, tenant: str) -> Self:
         """This runtime, with `tenant` for its own. It is open for as long as this one is."""
-        return Runtime(self._system, self._reader(tenant).tenant)
+        return type(self)(self._system, self._reader(tenant).tenant)
 
     # Running flows
 

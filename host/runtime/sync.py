@@ -11,7 +11,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import contextmanager, suppress
-from typing import Any, Concatenate, ParamSpec, TypedDict, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
 from affidavit.actors.instruments import Instrument
 from affidavit.contracts.limits import Limits
@@ -74,8 +74,8 @@ class SyncRuntime:
     def damage(self) -> Refusal | None:
         return self._runtime.damage
 
-    def for_tenant(self, tenant: str) -> "SyncRuntime":
-        return SyncRuntime(self._portal, self._runtime.for_tenant(tenant))
+    def for_tenant(self, tenant: str) -> Self:
+        return type(self)(self._portal, self._runtime.for_tenant(tenant))
 
     plan = _blocking(Runtime.plan)
     run = _blocking(Runtime.run)
