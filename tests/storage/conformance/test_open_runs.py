@@ -82,7 +82,7 @@ def test_open_requests_are_found_oldest_first(store):
 
     question, timer = (11, "answered", "b"), (12, "timer", "c")
     assert found() == (question, timer)
-    assert found(limit=1) == found(session="chat") == found(kind="question") == (question,)
+    assert found(limit=1) == found(session="chat") == found(kinds=("question",)) == (question,)
     assert found(labels=(("a", "b"), ("c", 'd"]'))) == (question,)
     assert found(after=11) == found(offset=1) == found(labels=(("b", "a"),)) == (timer,)
     assert (
