@@ -87,6 +87,13 @@ def last_segment(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def step_name(path: str) -> str:
+    """A step's path as people say it: the steps that lead to it, without the digests between."""
+    between = (MAP_SEGMENT, CALL_SEGMENT, CHILD_SEGMENT)
+    named = (part for part in path.split("/") if not part.startswith(between))
+    return "/".join("undo" if part.startswith(UNDO_SEGMENT) else part for part in named)
+
+
 def lineage(path: str) -> Iterator[str]:
     """`path`, then each path that encloses it, ending with the root."""
     while path:

@@ -22,6 +22,7 @@ from affidavit.contracts.vocabulary import (
     Status,
     StepKind,
     StepStatus,
+    Verdict,
 )
 
 
@@ -156,6 +157,8 @@ class Run(LazyFields):
     ended_at: datetime | None
     due_at: datetime | None = None
     """If it is parked, when it can go on with no one's help. That may have passed."""
+    verdict: Verdict | None = None
+    """Only a replay has one, once it has ended. Its `status` is never `accepted`."""
 
 
 @frozen
@@ -191,6 +194,10 @@ class CallTrace:
     seconds: float
     requested_arguments: Mapping[str, Any] | None = None
     """What the step asked for, if a person approved other `arguments`."""
+    source_run: str | None = None
+    """If it is `reused`, the run whose call it took its outcome from, which may be its own."""
+    source_call: str | None = None
+    """That call's id. The record doesn't keep it for a `once_per` key."""
     reused_from: str | None = None
     """The run that made the first write with its `once_per` key, if it got that one's result."""
     undoes: str | None = None
@@ -226,6 +233,48 @@ class Answer:
     at: datetime
     edited: bool = False
     """It approved the call with other arguments than those asked for."""
+    step: str | None = None
+    tool: str | None = None
+    """As its request had them."""
+    call: str | None = None
+    """The id of the call that it was about."""
+    reason: str | None = None
+    """What the person said for a no, if anything."""
+
+
+@frozen(kw_only=True)
+class ChildTrace:
+    """A flow that a step ran. Its steps are in the same `Trace`, with ids that start at `path`."""
+
+    id: str
+    """`Runtime.trace` takes it, as it does a run's."""
+    flow: str
+    path: str
+    step: str
+    """The id of the step that ran it."""
+    status: Status
+    reason: str
+    failure: Failure | None
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    findings: tuple[Finding, ...]
+    spent: Spent
+    started_at: datetime
+
+
+@frozen(kw_only=True)
+class Upgrade:
+    """A run, or a child flow in it, was moved to new code."""
+
+    flow: str
+    by: str
+    at: datetime
+    old_fingerprint: str
+    new_fingerprint: str
+    old_version: str | None
+    new_version: str | None
+    changes: str | None
+    """How the plans differ, in words."""
 
 
 @frozen(kw_only=True)
@@ -238,6 +287,15 @@ class Trace:
     answers: tuple[Answer, ...]
     origin: str | None
     """Where its flow was declared, as the CLI's FLOW argument would name it."""
+    path: str = ""
+    """For a child flow, what the ids of its steps start with."""
+    children: tuple[ChildTrace, ...] = ()
+    """At any depth, in the order in which they started."""
+    upgrades: tuple[Upgrade, ...] = ()
+    experiment: str | None = None
+    """For a sample, the id of its experiment."""
+    updated_at: datetime | None = None
+    """The time of its latest event, which is as far as `spent` counts."""
 
 
 @frozen(kw_only=True)

@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
         Answer,
         AuditReport,
         CallTrace,
+        ChildTrace,
         Coverage,
         Editable,
         Failure,
@@ -62,6 +63,7 @@ if _typing.TYPE_CHECKING:
         Spent,
         StepTrace,
         Trace,
+        Upgrade,
     )
     from affidavit.contracts.secrets.rules import RedactionRule
     from affidavit.contracts.summaries.listings import Activity, Names, Period
@@ -178,6 +180,7 @@ _EXPORTS = {
         "Answer",
         "AuditReport",
         "CallTrace",
+        "ChildTrace",
         "Coverage",
         "Editable",
         "Failure",
@@ -190,6 +193,7 @@ _EXPORTS = {
         "Spent",
         "StepTrace",
         "Trace",
+        "Upgrade",
     ),
     "affidavit.contracts.secrets.rules": ("RedactionRule",),
     "affidavit.contracts.summaries.listings": ("Activity", "Names", "Period"),
@@ -275,6 +279,7 @@ __all__ = [
     "CallTrace",
     "Calls",
     "Category",
+    "ChildTrace",
     "Citation",
     "Claim",
     "Consumer",
@@ -371,6 +376,7 @@ __all__ = [
     "SyncRuntime",
     "ToolError",
     "Trace",
+    "Upgrade",
     "Usage",
     "Verdict",
     "Visibility",

@@ -291,8 +291,8 @@ class Fold:
             case e.ChildEnded():
                 self._end_flow(event.flow, event.status, event.stop)
             case e.FlowStopped():
-                flow = self.flows[event.flow]
-                self.flows[event.flow] = evolve(flow, stop=flow.stop or event.stop)
+                if (flow := self.flows[event.flow]).stop is None:
+                    self.flows[event.flow] = evolve(flow, stop=event.stop, stopped_by=event.by)
                 if self.undos is not None and event.stop.code == FORKED:
                     self.undos.handed_over = True
             case e.RunPaused():
@@ -402,6 +402,10 @@ class Fold:
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
             upgrades=self.upgrades,
+            at_us=self.at_us,
+            experiment=next((x.experiment for x in noted if isinstance(x, e.Samples)), None)
+            if noted
+            else None,
             undos=NO_UNDOS if flow or self.undos is None else self.undos.freeze(),
             secrets=tuple(self.secrets),
             flows=MappingProxyType({p: self.flows[p] for p in accounts if p in self.flows}),
@@ -764,7 +768,7 @@ class Fold:
 
     def _upgrade(self, event: e.FlowUpgraded) -> None:
         path, flow = event.flow, self.flows[event.flow]
-        self.upgrades = self.upgrades.with_event(event, flow.admission, self.seq)
+        self.upgrades = self.upgrades.with_event(event, flow.admission, self.seq, self.at_us)
         if flow.status is not None:
             return
         self.flows[path] = evolve(flow, admission=event.admission)
@@ -803,6 +807,7 @@ class Fold:
             status,
             self.at_us,
             was.opened,
+            was.stopped_by,
         )
         self._stop_clocks(path)
 

@@ -63,6 +63,8 @@ class FlowState:
     """Set once it has ended."""
     ended_us: int | None = None
     opened: int = 1
+    stopped_by: str | None = None
+    """The person who cancelled it."""
 
 
 class StepState(NamedTuple):
@@ -152,6 +154,10 @@ class Record:
     undos: UndoRecord = NO_UNDOS
     upgrades: Upgrades
     """After one, `started` has the new plan and origin."""
+    at_us: int
+    """The time of its latest event."""
+    experiment: str | None
+    """For a sample, the id of its experiment."""
 
     @property
     def plans(self) -> set[Ref]:

@@ -19,6 +19,7 @@ from affidavit.contracts.names import (
     last_segment,
     lineage,
     parent,
+    step_name,
     within,
 )
 from affidavit.contracts.payloads import Ref, read_detail, shown
@@ -93,7 +94,7 @@ def child_id(run_id: str, flow: str) -> str:
 
 
 def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
-    stop = _stop(record, flow)
+    stop = stop_of(record, flow)
     refs = {step.output for path, step in record.steps.items() if parent(path) == flow}
     refs |= {found.reason for found in record.findings.get(flow, ())}
     for call in (request.call for request in record.pending if request.call):
@@ -126,14 +127,12 @@ def run_of(
     A child's outputs are withheld from operators, but not `to_parent`, the step that ran it.
     """
     state = record.flows[flow]
-    status = state.status or record.status
-    if status is Status.RUNNING and not live:
-        status = Status.INTERRUPTED
+    status = status_of(record, flow, live=live)
     if status is Status.ACCEPTED and record.started.mode is not Mode.LIVE and not to_parent:
         status = Status.NON_CERTIFIABLE
     outputs = _outputs(record, payloads, flow, types or {}, to_parent=to_parent)
     found = record.findings.get(flow, ())
-    stop = _stop(record, flow)
+    stop = stop_of(record, flow)
     failure = failure_of(stop, payloads) if stop else None
     waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
     # A child's Run goes to its parent's code, which must see the same id in a replay.
@@ -169,6 +168,7 @@ def run_of(
         parent=owner if flow else record.started.parent,
         session=record.started.session,
         labels=dict(record.started.labels),
+        verdict=record.sealed.verdict if record.sealed and not flow else None,
     )
 
 
@@ -255,7 +255,12 @@ def untrusted_run(first: Entry, why: Refusal) -> Run:
     )
 
 
-def _stop(record: Record, flow: str) -> Stop | None:
+def status_of(record: Record, flow: str, *, live: bool) -> Status:
+    status = record.flows[flow].status or record.status
+    return Status.INTERRUPTED if status is Status.RUNNING and not live else status
+
+
+def stop_of(record: Record, flow: str) -> Stop | None:
     if record.flows[flow].status is not None:
         return record.flows[flow].stop
     stops = (record.flows[path].stop for path in lineage(flow) if path in record.flows)
@@ -279,6 +284,11 @@ def _classification(found: Found) -> Category:
         return Category.AUTHORITY
     structural = found.engine == BUILTIN and found.rule in (SCHEMA, PROVENANCE, PAYLOAD_HASH)
     return Category.STRUCTURAL if structural or found.result is Result.ERROR else Category.SEMANTIC
+
+
+def finding_of(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> Finding:
+    detailed = _detailed_finding(record, found, payloads)
+    return _bare_finding(found) if detailed is None else detailed
 
 
 def _detailed_finding(
@@ -384,14 +394,16 @@ def _reason(
         is_paused = status in (Status.WAITING, Status.INTERRUPTED)
         owes = is_paused and record.undos.standing and undoes_all(record.flows[ROOT].stop)
         more = " It has writes to undo, and does so when it is resumed." if owes else ""
-        return f"{failure.message.removesuffix('.')}.{more}"
+        root = record.flows.get(ROOT)
+        by = root.stopped_by if root and failure.code == "run.cancelled" else None
+        who = "" if by is None else f" by {by!r}"
+        return f"{failure.message.removesuffix('.')}{who}.{more}"
     if record.sealed and record.sealed.verdict and status is not Status.ACCEPTED:
         return f"It is a replay, whose verdict was {record.sealed.verdict}."
     if record.judged is not None:
         return f"It is a judgment, by which run {record.started.parent} is {record.judged.status}."
     if status is Status.ACCEPTED:
-        passed = sum(found.result is Result.PASSED for found in findings)
-        return f"Every step finished, and {passed} of {len(findings)} checks passed."
+        return why_accepted(findings)
     if status in (Status.WAITING, Status.INTERRUPTED):
         return _why_paused(record, status)
     if status is Status.RUNNING:
@@ -420,6 +432,11 @@ def _why_paused(record: Record, status: Status) -> str:
     so_far = f"Its runtime closed or died{during}"
     so_far = "It has its answers" if status is Status.WAITING else so_far
     return f"{so_far}. {refusals[-1] if refusals else 'It goes on when it is resumed.'}"
+
+
+def why_accepted(findings: Sequence[Found]) -> str:
+    passed = sum(found.result is Result.PASSED for found in findings)
+    return f"Every step finished, and {passed} of {len(findings)} checks passed."
 
 
 def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
@@ -479,12 +496,12 @@ def _call_warnings(record: Record) -> Iterator[str]:
         if state.estimated:
             estimated.add(call.tool)
         if state.status is CallStatus.DENIED:
-            yield f"{state.by!r} denied a call to {call.tool} in step {call.step!r}."
+            yield f"{state.by!r} denied a call to {call.tool} in step {step_name(call.step)!r}."
     for step, name in sorted(unrecorded):
         yield (
-            f"Step {step!r} gave a model the result of {name!r}, and no call was recorded for it. "
-            "Make it an af.tool of that name, or if it is safe to run again, name it in "
-            "govern(client, inline=[...])."
+            f"Step {step_name(step)!r} gave a model the result of {name!r}, and no call was "
+            "recorded for it. Make it an af.tool of that name, or if it is safe to run again, "
+            "name it in govern(client, inline=[...])."
         )
     if estimated and record.started.mode is not Mode.OBSERVE:
         tools = ", ".join(sorted(estimated))

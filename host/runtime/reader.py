@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.offload import are_large, offload
@@ -21,6 +21,7 @@ from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.ledger import usd_units
 from affidavit.contracts.record.state import Record
+from affidavit.contracts.record.undos import UndoRecord
 from affidavit.contracts.refusals import Refusal, archived_run, unknown_run
 from affidavit.contracts.results import Run, Trace
 from affidavit.contracts.summaries.listings import (
@@ -36,7 +37,7 @@ from affidavit.contracts.summaries.listings import (
     unread_text,
 )
 from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, untrusted_run
-from affidavit.contracts.summaries.traces import refs_of_trace, trace_of
+from affidavit.contracts.summaries.traces import refs_of_trace, refs_to_show, trace_of
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
 from affidavit.runtime.spending import spending
@@ -89,7 +90,8 @@ def folded(stored: sm.Stored, flow_id: str | None = None) -> FoldedRun:
         return FoldedRun(fold.freeze(), stored.live)
     for path in fold.flows:
         if path and child_id(first.run_id, path) == flow_id:
-            return FoldedRun(fold.freeze(path), stored.live, path)
+            undos = UndoRecord(undone=fold.undos.undone if fold.undos else {})
+            return FoldedRun(evolve(fold.freeze(path), undos=undos), stored.live, path)
     raise unknown_run(flow_id, first.tenant)
 
 
@@ -186,7 +188,7 @@ class Reader:
 
     async def trace(self, run_id: str) -> Trace:
         found = await self.find(run_id)
-        payloads = await self.payloads(refs_of_trace(found.record, found.flow))
+        payloads = await self.payloads(refs_to_show(found.record, found.flow))
         trace = partial(trace_of, found.record, payloads, flow=found.flow, live=found.live)
         return await offload(are_large(payloads.values()), trace)
 
