@@ -68,6 +68,7 @@ if _typing.TYPE_CHECKING:
     from affidavit.contracts.secrets.rules import RedactionRule
     from affidavit.contracts.summaries.listings import Activity, Names, Period
     from affidavit.contracts.summaries.spending import Spending, SpendingGroup
+    from affidavit.contracts.summaries.turns import RequestContext, Turn, Turns
     from affidavit.contracts.values.placeholders import Secret, Withheld
     from affidavit.contracts.values.schemas import schema
     from affidavit.contracts.verdicts.reports import (
@@ -198,6 +199,7 @@ _EXPORTS = {
     "affidavit.contracts.secrets.rules": ("RedactionRule",),
     "affidavit.contracts.summaries.listings": ("Activity", "Names", "Period"),
     "affidavit.contracts.summaries.spending": ("Spending", "SpendingGroup"),
+    "affidavit.contracts.summaries.turns": ("RequestContext", "Turn", "Turns"),
     "affidavit.contracts.values.placeholders": ("Secret", "Withheld"),
     "affidavit.contracts.values.schemas": ("schema",),
     "affidavit.contracts.verdicts.reports": (
@@ -352,6 +354,7 @@ __all__ = [
     "ReplayReport",
     "ReplaySummary",
     "Request",
+    "RequestContext",
     "RequestKind",
     "Result",
     "Retry",
@@ -376,6 +379,8 @@ __all__ = [
     "SyncRuntime",
     "ToolError",
     "Trace",
+    "Turn",
+    "Turns",
     "Upgrade",
     "Usage",
     "Verdict",

@@ -34,6 +34,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport, Judgment, Request, Run, RunEvent, Trace
 from affidavit.contracts.summaries.listings import Activity, Names
 from affidavit.contracts.summaries.spending import Spending
+from affidavit.contracts.summaries.turns import RequestContext, Turns
 from affidavit.contracts.verdicts.reports import ReplayReport, ReplaySummary, RunDiff
 from affidavit.contracts.vocabulary import Guarantee, Mode, Status
 from affidavit.defaults import SQL_ROWS, SQL_SECONDS
@@ -57,6 +58,7 @@ from affidavit.runtime import (
     sessions,
     signals,
     spending,
+    turns,
     upgrades,
 )
 from affidavit.runtime.experiments import definitions, runner, walk
@@ -284,6 +286,21 @@ class Runtime:
     ) -> list[Any]:
         """What `ctx.session.items` would give now, with an `af.Withheld` for each hidden item."""
         return await sessions.items(self._system, self._reader(tenant), session, type, last)
+
+    async def session_turns(
+        self, session: str, *, limit: int = 20, before: str | None = None, tenant: str | None = None
+    ) -> Turns:
+        """A session's latest appends, each with its run, and its runs that have appended nothing.
+
+        What was replaced or erased is included. `before` is the `older` of the previous page.
+        """
+        return await turns.session_turns(self._system, self._reader(tenant), session, limit, before)
+
+    async def request_contexts(
+        self, requests: Iterable[Request], *, last: int = 6, tenant: str | None = None
+    ) -> list[RequestContext]:
+        """For each, its session's `last` items then, and its run's latest model call and inputs."""
+        return await turns.request_contexts(self._system, self._reader(tenant), requests, last)
 
     async def requests(
         self,

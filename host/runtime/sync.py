@@ -91,6 +91,8 @@ class SyncRuntime:
     trace = _blocking(Runtime.trace)
     runs = _blocking(Runtime.runs)
     session_items = _blocking(Runtime.session_items)
+    session_turns = _blocking(Runtime.session_turns)
+    request_contexts = _blocking(Runtime.request_contexts)
     requests = _blocking(Runtime.requests)
     request_count = _blocking(Runtime.request_count)
     names = _blocking(Runtime.names)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from affidavit.ui import answers
-from affidavit.ui.pages import artifact, diff, inbox, run, runs
+from affidavit.ui.pages import artifact, diff, inbox, run, runs, session
 from affidavit.ui.visit import Visit
 
 PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
@@ -12,6 +12,7 @@ PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
     "run": run.run,
     "artifact": artifact.artifact,
     "diff": diff.diff,
+    "session": session.session,
     "inbox": inbox.inbox,
     "answered": answers.answered,
 }

@@ -1,0 +1,63 @@
+"""The conversation before a request, for its card.
+
+    before = await conversations_before(visit.runtime, requests)  # One list for each, in order.
+    before = await conversation_before(visit.runtime, request)
+
+and in a template, where an empty list gives nothing:
+
+    {% import "turns.html" as t %}
+    {{ t.conversation(lines) }}
+
+For more than one card use the first form, which reads all their runs and payloads at once.
+"""
+
+from collections.abc import Sequence
+
+import affidavit as af
+from affidavit.ui.speech import Line, as_value, lines_of, messages_in
+
+
+async def conversations_before(
+    runtime: af.Runtime, requests: Sequence[af.Request], most: int = 6
+) -> list[list[Line]]:
+    contexts = await runtime.request_contexts(requests, last=most)
+    return [_lines(context, most) for context in contexts]
+
+
+async def conversation_before(
+    runtime: af.Runtime, request: af.Request, most: int = 6
+) -> list[Line]:
+    """The session's last messages, then those of the run's latest model call, or its inputs."""
+    [lines] = await conversations_before(runtime, [request], most)
+    return lines
+
+
+def _lines(context: af.RequestContext, most: int) -> list[Line]:
+    earlier = [line for line in lines_of(context.items) if line.kind != "system"]
+    sent = [*messages_in(dict(context.sent or {}))][-4 * most :]
+    own = [line for line in lines_of([*sent, *messages_in(context.reply)]) if line.kind != "system"]
+    if not (sent or context.has_appended):
+        own = [as_value(name, value) for name, value in context.inputs.items()] + own
+    return _last(_joined(earlier, own, context.has_appended), most)
+
+
+def _joined(items: list[Line], own: list[Line], has_appended: bool) -> list[Line]:
+    """A model is mostly sent the session's items, and what it said may since have been appended."""
+    old, new = ([(line.kind, line.text) for line in lines] for lines in (items, own))
+    for start in range(1 - len(old), len(new)) if old else ():
+        # Laid over each other from here, the two agree for as far as both go.
+        ours, theirs = old[max(0, -start) :], new[max(0, start) :]
+        shared = min(len(ours), len(theirs))
+        if ours[:shared] == theirs[:shared] and (has_appended or shared < len(theirs)):
+            return items[: max(0, -start)] + own + items[len(new) - start :]
+    return items + own
+
+
+def _last(lines: list[Line], most: int) -> list[Line]:
+    """What the person last said is kept, however many calls have followed it."""
+    if len(lines) <= most or most < 2:
+        return lines[max(0, len(lines) - most) :]
+    asked = [line for line in lines[:-most] if line.kind == "user"][-1:]
+    if asked and all(line.kind != "user" for line in lines[-most:]):
+        return [*asked, *lines[1 - most :]]
+    return lines[-most:]
