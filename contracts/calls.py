@@ -50,7 +50,7 @@ class NotHappened:
 class _Deferred(LazyFields):
     """Lets a call leave fields unset until they are read. These slots are no fields of its own."""
 
-    __slots__ = ("_read",)
+    __slots__ = ("_id", "_read")
 
     if not TYPE_CHECKING:
 
@@ -80,6 +80,11 @@ class Call(_Deferred):
     @requested_arguments.default
     def _unedited(self) -> Mapping[str, Any]:
         return self.arguments
+
+    @property
+    def id(self) -> str:
+        """As in the trace. It is no part of the call's value, and empty in one made by hand."""
+        return getattr(self, "_id", "")
 
 
 class Calls(Sequence[Call]):
@@ -134,16 +139,27 @@ class Calls(Sequence[Call]):
 
 
 # A guard may go through hundreds of calls, and these are the quickest way into a frozen one.
-_set_tool, _set_effect, _set_status, _set_read, _set_source = (
-    getattr(Call, name).__set__ for name in ("tool", "effect", "status", "_read", "_source")
+_set_id, _set_tool, _set_effect, _set_status, _set_read, _set_source = (
+    getattr(Call, name).__set__ for name in ("_id", "tool", "effect", "status", "_read", "_source")
 )
 
 
+def identified(call_id: str, call: Call) -> Call:
+    _set_id(call, call_id)
+    return call
+
+
 def lazy_call(
-    tool: str, effect: Effect, status: CallStatus, read: Callable[[T, str], Any], source: T
+    call_id: str,
+    tool: str,
+    effect: Effect,
+    status: CallStatus,
+    read: Callable[[T, str], Any],
+    source: T,
 ) -> Call:
     """A call whose arguments, `result` and `error` are each read from `source` on first use."""
     call = object.__new__(Call)
+    _set_id(call, call_id)
     _set_tool(call, tool)
     _set_effect(call, effect)
     _set_status(call, status)

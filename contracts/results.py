@@ -1,6 +1,6 @@
 """What the runtime hands back to a host."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 from attrs import field, frozen
 
 from affidavit.contracts.budgets import NO_COST, Budget, Cost
+from affidavit.contracts.calls import Call
 from affidavit.contracts.lazy_fields import LazyFields
 from affidavit.contracts.plans.determinism import Entropy
 from affidavit.contracts.plans.plan import Environment
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Category,
@@ -26,6 +28,16 @@ from affidavit.contracts.vocabulary import (
 )
 
 
+def _call_ids(calls: Call | str | Iterable[Call | str]) -> tuple[str, ...]:
+    given = calls if isinstance(calls, Iterable) and not isinstance(calls, str) else [calls]
+    ids = [call.id if isinstance(call, Call) else call for call in given]
+    for each in ids:
+        if not isinstance(each, str):
+            message = f"A finding's calls must be af.Calls or their ids, not {type(each).__name__}."
+            raise Refusal("option.invalid", message)
+    return tuple(dict.fromkeys(ids))
+
+
 @frozen
 class Finding:
     """What a check found. A check returns `Finding(passed, reason)`; the runtime adds the rest."""
@@ -34,6 +46,8 @@ class Finding:
     reason: str | None = None
     escalate: bool = field(default=False, kw_only=True)
     """With `passed=False`: leave it to a person."""
+    calls: tuple[str, ...] = field(default=(), converter=_call_ids, kw_only=True)
+    """The ids of the calls that it is about. A rule can name any that it was given."""
     rule: str = field(default="", kw_only=True)
     targets: tuple[str, ...] = field(default=(), kw_only=True)
     result: Result = field(kw_only=True)

@@ -171,7 +171,8 @@ def build_flow(world: World, *, guard: bool) -> af.Flow:
     def changes_follow_a_yes(agent: af.Calls) -> af.Finding:
         for index, call in enumerate(agent):
             if call.tool in BOOKING_CHANGES and not latest_says_yes(agent[:index]):
-                return af.Finding(False, f"{call.tool} was called without a yes from the customer")
+                reason = f"{call.tool} was called without a yes from the customer"
+                return af.Finding(False, reason, calls=[call])
         return af.Finding(True)
 
     def change_follows_a_yes(call: af.Call, calls: af.Calls) -> af.Finding:

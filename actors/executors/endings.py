@@ -14,7 +14,7 @@ from affidavit.actors.executors.matcher_driver import MatcherDriver
 from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import offload
-from affidavit.actors.usercode.checks import read_verdict
+from affidavit.actors.usercode.checks import among, read_verdict
 from affidavit.actors.usercode.containment import (
     Error,
     Outcome,
@@ -99,7 +99,7 @@ async def _finding_ending(
     step_pass: StepPass, blank: Found, outcome: Outcome, skipped: tuple[str, ...]
 ) -> m.Ending:
     """For a check that runs as a step: what it returned or raised is its finding."""
-    ((finding, reason),) = read_verdict(blank, outcome)
+    ((finding, reason),) = read_verdict(blank, outcome, among(step_pass.assignment.calls))
     if reason is not None:
         finding = evolve(finding, reason=(await step_pass.add_payload(reason, "a finding")).ref)
     nothing = await step_pass.add_payload(dumps(None), "a finding")

@@ -135,7 +135,9 @@ class CallGate:
             why = f"guard {objection.rule!r} refused the edit"
             self._ask(proposal.by, proposal.message, why, objection.reason if shown else None)
         elif objection.result is Result.ERROR and not call.undoes:
-            self._log.emit(objection)
+            # The call is neither sent nor denied, so the record may have none to name.
+            known = tuple(each for each in objection.calls if each in self._fold.calls)
+            self._log.emit(evolve(objection, calls=known))
             reply.send(m.Parked())
             self._control.stop_for_finding(objection)
         else:

@@ -1,8 +1,8 @@
 """What checks and guards are given, and how what they return or raise becomes a finding."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -15,7 +15,7 @@ from affidavit.actors.store_access import StoreAccess
 from affidavit.actors.usercode.containment import Cancelled, Error, Outcome, Value
 from affidavit.actors.usercode.errors.payloads import describe_error
 from affidavit.actors.usercode.errors.writer import safe_text
-from affidavit.contracts.calls import Call, Calls, lazy_call, lazy_calls
+from affidavit.contracts.calls import Call, Calls, identified, lazy_call, lazy_calls
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload, Ref, read_detail, read_object, shared_length
 from affidavit.contracts.plans.program import GrantedTool
@@ -53,15 +53,16 @@ async def proposed_call(
             await proposed_call(call, data, tools),
             await proposed_call(call, edited, tools),
         )
-        return evolve(sent, requested_arguments=asked.arguments)
+        return identified(call.id, evolve(sent, requested_arguments=asked.arguments))
     if len(data) <= LARGE_BYTES and not holds_tag(data):
         # Reading it can't fail, and a guard of a model call seldom looks at the transcript.
-        return lazy_call(call.tool, call.effect, CallStatus.REQUESTED, _read_proposed, data)
+        return lazy_call(
+            call.id, call.tool, call.effect, CallStatus.REQUESTED, _read_proposed, data
+        )
     granted = tools.get(call.tool)
     read = partial(read_arguments, data, granted.tool if granted else None)
-    return Call(
-        tool=call.tool, effect=call.effect, arguments=await offload(len(data) > LARGE_BYTES, read)
-    )
+    arguments = await offload(len(data) > LARGE_BYTES, read)
+    return identified(call.id, Call(tool=call.tool, effect=call.effect, arguments=arguments))
 
 
 def _read_proposed(data: bytes, name: str) -> Any:
@@ -126,6 +127,9 @@ class CallHistory:
         length = len(self._states) if as_of is None else self._count_before(as_of)
         return lazy_calls(length, reader.call_at)
 
+    def has(self, call_id: str) -> bool:
+        return call_id in self._opened
+
     def _missing(self, state: CallState) -> list[Ref]:
         refs = state.call.arguments, state.edited, state.result, state.error
         return [ref for ref in refs if ref and ref not in self._payloads]
@@ -185,7 +189,8 @@ class _Reader:
         state = self._states[index]
         if self._as_of is not None and state.tries and not 0 < state.closed < self._as_of:
             state = evolve(state, status=CallStatus.SENT, result=None, error=None)
-        return lazy_call(state.call.tool, state.call.effect, state.status, self._read, state)
+        call = state.call
+        return lazy_call(call.id, call.tool, call.effect, state.status, self._read, state)
 
 
 def _read_field(
@@ -210,9 +215,18 @@ Verdicts: TypeAlias = list[tuple[Found, bytes | None]]
 """Findings, each with its reason before that is redacted and stored."""
 
 
-def read_verdict(blank: Found, outcome: Outcome) -> Verdicts:
-    """`blank` with its result, or nothing if the rule was stopped. Only an explicit yes passes."""
-    reason = None
+def among(calls: Iterable[tuple[str, Sequence[CallState]]]) -> Callable[[str], bool]:
+    """For `read_verdict`, given the calls of each step. Few findings name any, so it is lazy."""
+    ids = cache(lambda: {state.call.id for _, states in calls for state in states})
+    return lambda call_id: call_id in ids()
+
+
+def read_verdict(blank: Found, outcome: Outcome, was_given: Callable[[str], bool]) -> Verdicts:
+    """`blank` with its result, or nothing if the rule was stopped. Only an explicit yes passes.
+
+    It names the calls that `blank` does, and then those that the rule named.
+    """
+    reason, calls = None, blank.calls
     match outcome:
         case Cancelled():
             return []
@@ -221,15 +235,26 @@ def read_verdict(blank: Found, outcome: Outcome) -> Verdicts:
         case Value(value) if type(value) is bool:
             result = Result.PASSED if value else Result.FAILED
         case Value(value) if type(value) is Finding and _is_coherent(value):
-            result = Result(value.result)
-            reason = None if value.reason is None else detail_of(safe_text(value.reason))
+            if strange := [each for each in value.calls if not (each in calls or was_given(each))]:
+                result, reason = Result.ERROR, detail_of(_not_given(strange[0]))
+            else:
+                result, calls = Result(value.result), tuple(dict.fromkeys((*calls, *value.calls)))
+                reason = None if value.reason is None else detail_of(safe_text(value.reason))
         case Value(value):
             kind = (
                 "a Finding at odds with itself" if type(value) is Finding else type(value).__name__
             )
             result = Result.ERROR
             reason = detail_of(f"it returned {kind}, not a bool or an af.Finding(bool, reason)")
-    return [(evolve(blank, result=result), reason)]
+    return [(evolve(blank, result=result, calls=calls), reason)]
+
+
+def _not_given(call_id: str) -> str:
+    what = f"the call {safe_text(call_id)!r}" if call_id else "an af.Call that it made or copied"
+    return (
+        f"its finding names {what}, which is not among the calls that it was given. Take the "
+        "step's calls with a parameter annotated af.Calls, and give some of those in calls="
+    )
 
 
 def _is_coherent(finding: Finding) -> bool:

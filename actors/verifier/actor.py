@@ -19,6 +19,7 @@ from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.checks import (
     CallHistory,
     Verdicts,
+    among,
     proposed_call,
     read_verdict,
     seen_calls,
@@ -148,7 +149,7 @@ class Verifier:
         match message.work.duty:
             case Duty.CHECK:
                 outcome = await self._run_rule(program.checks[spec.name], prepare, canceller)
-                verdicts = read_verdict(blank, outcome)
+                verdicts = read_verdict(blank, outcome, among(message.calls))
             case Duty.CONTRACT:
                 verdicts = await contract_verdicts(message, blank, values)
             case Duty.CONTRADICTION:
@@ -185,9 +186,8 @@ class Verifier:
         undecided: Verdicts = []
         for index, state in enumerate(states):
             if state.call.tool in tools:
-                verdicts = read_verdict(
-                    blank, await self._run_rule(guard, partial(prepare, index), canceller)
-                )
+                outcome = await self._run_rule(guard, partial(prepare, index), canceller)
+                verdicts = read_verdict(evolve(blank, calls=(state.call.id,)), outcome, history.has)
                 if not verdicts or verdicts[0][0].result is Result.FAILED:
                     return verdicts
                 if verdicts[0][0].result is not Result.PASSED:
@@ -239,8 +239,9 @@ class Verifier:
                     False,
                     engine="guard",
                     visibility=message.visibility,
+                    calls=(message.call.id,),
                 )
-                verdicts = read_verdict(blank, outcome)
+                verdicts = read_verdict(blank, outcome, self._history(scope).has)
                 if not verdicts:
                     return m.GuardsEnded(message.key, message.check_id, None, out_of_time=True)
                 if verdicts[0][0].result is not Result.PASSED:

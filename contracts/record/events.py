@@ -755,6 +755,8 @@ class Found:
     """An object like a stop's `detail`."""
     owner: Owner = Owner.RUNTIME
     visibility: str = Visibility.OPERATOR
+    calls: tuple[str, ...] = ()
+    """The ids of the calls that it is about. Format 1 doesn't say."""
 
 
 @frozen

@@ -294,10 +294,10 @@ def finding_of(record: Record, found: Found, payloads: Mapping[Ref, bytes]) -> F
 def _detailed_finding(
     record: Record, found: Found, payloads: Mapping[Ref, bytes]
 ) -> Finding | None:
-    """None unless it has a reason or a cost."""
+    """None unless it has a reason, a cost or calls."""
     is_check = found.engine == "check"
     judged = record.spent.get(join(found.flow, JUDGE_SEGMENT + found.rule)) if is_check else None
-    if found.reason is None and not judged:
+    if found.reason is None and not (judged or found.calls):
         return None
     spent = spent_of(judged) if judged else None
     cost = Cost(tokens=spent.tokens, usd=spent.usd) if spent else _FREE
@@ -314,6 +314,7 @@ def _finding_with(found: Found, reason: str | None, cost: Cost) -> Finding:
     return Finding(
         found.result is Result.PASSED,
         reason,
+        calls=found.calls,
         rule=found.rule,
         targets=found.targets,
         result=found.result,

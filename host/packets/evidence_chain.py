@@ -88,7 +88,10 @@ def _finding(run: Record, number: int, found: Found) -> Link:
         id=f"finding:{number}",
         kind="finding",
         says=f"{found.engine} {found.rule!r}: {found.result}",
-        rests_on=tuple(_place(run, path) for path in paths),
+        rests_on=(
+            *(_place(run, path) for path in paths),
+            *(f"call:{call}" for call in found.calls if call in run.calls),
+        ),
         payload=found.reason,
     )
 

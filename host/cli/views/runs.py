@@ -1,7 +1,7 @@
 """A run: first its status and why, then a tree of what happened, then what to do next."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from rich.console import RenderableType
@@ -101,7 +101,7 @@ def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Brevity) ->
     if trace.steps:
         _add_steps(tree.add(Text("steps", "bold")), trace, detail)
     if run.findings:
-        _add_findings(tree.add(Text("findings", "bold")), run, detail)
+        _add_findings(tree.add(Text("findings", "bold")), trace, detail)
     if trace.answers:
         detail.add_some(tree.add(Text("answers", "bold")), trace.answers, "answer", _answer)
     if artifacts:
@@ -132,16 +132,21 @@ def _add_steps(branch: Tree, trace: Trace, detail: Brevity) -> None:
         states = Counter(step.status for step in trace.steps)
         tally = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
         branch.label = spaced(Text("steps", "bold"), Text(tally, "dim"))
+    findings = (*trace.run.findings, *(f for child in trace.children for f in child.findings))
+    objections = {call: each.rule for each in findings if not each.passed for call in each.calls}
     shown = detail.add_some(
         branch,
         trace.steps,
         "step",
         _step,
-        urgent=lambda step: step.status is not StepStatus.FINISHED,
+        urgent=lambda step: (
+            step.status is not StepStatus.FINISHED
+            or any(call.id in objections for call in step.calls)
+        ),
         notable=lambda step: any(call.effect is Effect.WRITE for call in step.calls),
     )
     for step, node in shown:
-        _add_calls(node, step.calls, detail)
+        _add_calls(node, step.calls, objections, detail)
         if step.error:
             node.add(line(detail.cut(step.error, 400), "red"))
         if trace.run.outputs.get(step.id) is not None:
@@ -160,7 +165,10 @@ def _step(step: StepTrace) -> Text:
     return spaced(name, Text(" · ".join(filter(None, notes)), "dim"))
 
 
-def _add_calls(node: Tree, calls: Sequence[CallTrace], detail: Brevity) -> None:
+def _add_calls(
+    node: Tree, calls: Sequence[CallTrace], objections: Mapping[str, str], detail: Brevity
+) -> None:
+    """`objections` has, by a call's id, a rule that names it and didn't pass."""
     if len(calls) > ROWS:
         tools = Counter(call.tool for call in calls).most_common()
         tally = listed((f"{number:,} {tool}" for tool, number in tools), most=detail.most_names)
@@ -169,13 +177,13 @@ def _add_calls(node: Tree, calls: Sequence[CallTrace], detail: Brevity) -> None:
         node,
         calls,
         "call",
-        lambda call: detail.row(_call(call, detail)),
-        urgent=lambda call: call.status is not CallStatus.RETURNED,
+        lambda call: detail.row(_call(call, objections.get(call.id), detail)),
+        urgent=lambda call: call.status is not CallStatus.RETURNED or call.id in objections,
         notable=lambda call: call.effect is Effect.WRITE,
     )
 
 
-def _call(call: CallTrace, detail: Brevity) -> Text:
+def _call(call: CallTrace, objection: str | None, detail: Brevity) -> Text:
     """What matters most comes first, because a narrow terminal cuts the end."""
     writes = call.effect is Effect.WRITE
     notes = [
@@ -196,6 +204,7 @@ def _call(call: CallTrace, detail: Brevity) -> Text:
     ]
     return spaced(
         spaced(mark(call.status), line(call.tool, "yellow" if writes else "cyan"), between=" "),
+        line(f"named by {objection}", "red") if objection else None,
         line(" · ".join(filter(None, notes)), "dim"),
         spaced(
             line(f"({detail.cut(keywords(call.arguments), 60)})"),
@@ -219,14 +228,15 @@ def _cost(tokens: int | None, usd: Decimal | None, *, estimated: bool) -> list[s
     ]
 
 
-def _add_findings(branch: Tree, run: Run, detail: Brevity) -> None:
+def _add_findings(branch: Tree, trace: Trace, detail: Brevity) -> None:
+    run, tools = trace.run, {call.id: call.tool for step in trace.steps for call in step.calls}
     routine = [each for each in run.findings if each.engine == "builtin" and each.passed]
     shown = [each for each in run.findings if each.engine != "builtin" or not each.passed]
     detail.add_some(
         branch,
         run.findings if detail.everything else shown,
         "finding",
-        lambda finding: _finding(finding, detail),
+        lambda finding: _finding(finding, tools, detail),
         urgent=lambda finding: not finding.passed,
     )
     if routine and not detail.everything:
@@ -237,9 +247,12 @@ def _add_findings(branch: Tree, run: Run, detail: Brevity) -> None:
         branch.add(line(f"no check of the flow's own covers {names}", "dim"))
 
 
-def _finding(finding: Finding, detail: Brevity) -> Text:
+def _finding(finding: Finding, tools: Mapping[str, str], detail: Brevity) -> Text:
+    length = None if detail.everything else CALL_ID_LENGTH
+    calls = (f"{tools.get(call, 'call')} {call[:length]}" for call in finding.calls)
     notes = [
         f"on {listed(finding.targets, most=detail.most_names)}" if finding.targets else "",
+        f"about {listed(calls, most=detail.most_names)}" if finding.calls else "",
         "" if finding.engine == "check" else finding.engine,
         "" if finding.blocking else "not blocking",
         "" if finding.deterministic else "not deterministic",

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+import affidavit as af
 from affidavit.cli.commands import runs
 from tests.host.cli.conftest import has_store
 
@@ -151,3 +152,26 @@ def test_a_store_that_has_lost_commits_is_listed_with_a_warning_and_runs_nothing
     assert "Warning [store.behind]" in listed.err
     assert cli("run", shop).status == 2
     assert database.read_bytes() == older
+
+
+def test_show_names_a_findings_call_and_marks_it_among_many(cli):
+    @af.tool(effect="read")
+    async def look(number: int) -> int:
+        return number
+
+    flow = af.Flow("looking")
+
+    @flow.step(tools=[look])
+    async def looks() -> list:
+        return [await look(number) for number in range(60)]
+
+    @flow.check
+    def lucky(looks: af.Calls) -> af.Finding:
+        return af.Finding(False, calls=looks[37])
+
+    run = af.run(flow)
+    (call,), lines = run.findings[0].calls, cli("show", run.id).out.splitlines()
+    (marked,) = [line for line in lines if "named by lucky" in line]
+    assert "number=37" in marked
+    assert any(f"about look {call[:8]}" in line for line in lines)
+    assert cli("show", run.id, "--json").json["findings"][0]["calls"] == [call]
