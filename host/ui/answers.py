@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +12,7 @@ import affidavit as af
 from affidavit.contracts.answers.expectations import Notation, Written
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.record.requests import RepeatedAnswer
-from affidavit.contracts.values.strict_json import parse_json
+from affidavit.ui.edits import edits_in, option
 from affidavit.ui.templating import who_and_how
 from affidavit.ui.visit import Visit
 
@@ -23,13 +24,32 @@ async def answered(visit: Visit) -> str:
     return await visit.render("answered", receipt=words, run_id=visit.query["run"])
 
 
-async def receipt(runtime: af.Runtime, which: Mapping[str, str]) -> str:
+async def receipt(runtime: af.Runtime, which: Form) -> str:
     """What the record says of the answer to one request."""
     trace = await runtime.trace(which.get("run", ""))
+    if (words := _answer_in(trace, which)) is None:
+        raise af.Refusal("request.unknown", f"Run {trace.run.id} has no such answer.")
+    return f"The answer is on record: {words}."
+
+
+async def standing(runtime: af.Runtime, which: Form) -> tuple[str, str]:
+    """Whether a request that has left a page is `open` or `closed`, and how it was closed."""
+    trace = await runtime.trace(which.get("run", ""))
+    if words := _answer_in(trace, which):
+        return "closed", f"Already answered: {words}."
+    for request in trace.run.waiting_on:
+        if request.id == which.get("request"):
+            has_expired = request.expires_at and request.expires_at <= datetime.now(UTC)
+            return ("closed", "It has expired.") if has_expired else ("open", "")
+    return "closed", "It has expired, or needs no answer now."
+
+
+def _answer_in(trace: af.Trace, which: Form) -> str | None:
     for answer in trace.answers:
         if answer.request == which.get("request"):
-            return f"The answer is on record: {who_and_how(answer)}."
-    raise af.Refusal("request.unknown", f"Run {trace.run.id} has no such answer.")
+            about = filter(None, (answer.tool, answer.step and f"step {answer.step}"))
+            return f"{who_and_how(answer)} ({', '.join([*about, f'flow {trace.run.flow}'])})"
+    return None
 
 
 class Answers:
@@ -51,7 +71,7 @@ class Answers:
         who: dict[str, Any] = {"by": by, "request": form.get("request", "")}
         match action:
             case "approve":
-                await runtime.approve(run_id, **who)
+                await runtime.approve(run_id, arguments=edits_in(form), **who)
             case "deny":
                 await runtime.deny(run_id, reason=form.get("reason") or None, **who)
             case "answer":
@@ -71,18 +91,15 @@ class Answers:
 
 def _written(form: Form) -> Written:
     if "option" in form:
-        try:
-            return Written(str(parse_json(form["option"])))
-        except ValueError:
-            raise af.Refusal("answer.invalid", "That is not one of the options.") from None
-    text = form.get("text", "").replace("\r\n", "\n")  # A browser sends each line break so.
-    return Written(text, Notation.JSON if "json" in form else Notation.TEXT)
+        return option(form["option"])
+    return Written(form.get("text", ""), Notation.JSON if "json" in form else Notation.TEXT)
 
 
 def _budget(form: Form) -> af.Budget:
     dimension, text = form.get("dimension", ""), form.get("text", "").strip()
     if dimension in DIMENSIONS:
-        with suppress(ValueError):
+        with suppress(ValueError, af.Refusal):
             read: Any = {"usd": str, "seconds": float}.get(dimension, int)
             return af.Budget(**{dimension: read(text.removeprefix("$"))})
-    raise af.Refusal("answer.invalid", f"{text!r:.40} is not a limit. Give a number.")
+    message = f"{text!r:.40} is not a limit. Give a number, with no commas, such as 1500."
+    raise af.Refusal("answer.invalid", message)

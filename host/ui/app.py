@@ -26,7 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import affidavit as af
 from affidavit.contracts.phrases import harmless
-from affidavit.ui.answers import Answers, receipt
+from affidavit.ui.answers import Answers, receipt, standing
 from affidavit.ui.routes import PAGES
 from affidavit.ui.templating import render, script, style
 from affidavit.ui.visit import Operator, Visit
@@ -54,6 +54,7 @@ class App:
         self._answers = Answers()
         handlers: dict[str, _Handler] = {
             **{name: partial(_page, page) for name, page in PAGES.items()},
+            "standing": _standing,
             "style.css": partial(_file, style(), "text/css"),
             "script.js": partial(_file, script(), "text/javascript"),
         }
@@ -78,7 +79,8 @@ class App:
         visit = None
         try:
             runtime = self._runtime.for_tenant(operator.tenant)
-            visit = Visit(runtime, operator, request.query_params, self._asks_name)
+            query = request.query_params
+            visit = Visit(runtime, operator, query, query.getlist("label"), self._asks_name)
             return await handler(request, visit)
         except af.Refusal as refusal:
             page = await render("refusal", visit=visit, refusal=refusal)
@@ -108,9 +110,8 @@ class App:
             await self._answers.give(visit, form)
         except af.Refusal as refusal:
             state = "closed" if refusal.code in ("request.answered", "run.sealed") else "open"
-            return JSONResponse({"state": state, "words": harmless(refusal.message, keep="\n")})
-        words = await receipt(visit.runtime, which)
-        return JSONResponse({"state": "recorded", "words": harmless(words)})
+            return _said(state, refusal.message)
+        return _said("recorded", await receipt(visit.runtime, which))
 
 
 def _is_from_elsewhere(scope: Scope) -> bool:
@@ -130,6 +131,14 @@ async def _page(page: Callable[[Visit], Awaitable[str]], _: Request, visit: Visi
     return HTMLResponse(await page(visit))
 
 
+async def _standing(_: Request, visit: Visit) -> Response:
+    return _said(*await standing(visit.runtime, visit.query))
+
+
+def _said(state: str, words: str) -> Response:
+    return JSONResponse({"state": state, "words": harmless(words, keep="\n")})
+
+
 async def _file(text: str, media_type: str, *_: object) -> Response:
     return Response(text, media_type=media_type)
 
@@ -140,4 +149,6 @@ async def _form(request: Request) -> dict[str, str]:
         if len(body := body + chunk) > MAX_FORM_BYTES:
             message = f"An answer can take at most {MAX_FORM_BYTES:,} bytes here."
             raise af.Refusal("answer.invalid", message)
-    return dict(parse_qsl(body.decode(errors="replace")))
+    fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    # A browser may send each line break as two characters.
+    return {name: text.replace("\r\n", "\n") for name, text in fields}

@@ -9,7 +9,10 @@ from attrs import frozen
 import affidavit as af
 
 HEIGHT = 96
-OUTCOMES = ("accepted", "non_certifiable", "cancelled", "failed", "rejected")
+OUTCOMES = (
+    *("accepted", "non_certifiable", "cancelled", "failed", "rejected"),
+    *("interrupted", "waiting", "running"),
+)
 _FEWEST_SLOTS = 16
 
 
@@ -31,6 +34,8 @@ class Charts:
     most_runs: int
     tokens: int
     usd: Decimal
+    estimated_calls: int
+    estimated_usd: Decimal
     most_spend: Decimal | int
     """In dollars, or in tokens if no money was spent."""
     length: timedelta
@@ -55,4 +60,6 @@ def draw_charts(activity: af.Activity) -> Charts:
         left = round((slot + 0.5) * slot_width - width / 2, 2)
         spend_height = round(float(spend) / float(most_spend or 1) * HEIGHT, 1)
         columns.append(Column(period, left, round(width, 2), outcomes, spend_height))
-    return Charts(columns, runs, most_runs, tokens, usd, most_spend, length)
+    guessed = sum(p.estimated_calls for p in periods)
+    guessed_usd = sum((p.estimated_usd for p in periods), Decimal(0))
+    return Charts(columns, runs, most_runs, tokens, usd, guessed, guessed_usd, most_spend, length)

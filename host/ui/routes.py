@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from affidavit.ui import answers
-from affidavit.ui.pages import artifact, diff, inbox, run, runs, session
+from affidavit.ui.pages import artifact, diff, inbox, run, runs, session, spending
 from affidavit.ui.visit import Visit
 
 PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
@@ -14,5 +14,6 @@ PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
     "diff": diff.diff,
     "session": session.session,
     "inbox": inbox.inbox,
+    "spending": spending.spending,
     "answered": answers.answered,
 }

@@ -1,6 +1,6 @@
 """Who is looking at a page, and what they asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,6 +8,7 @@ from attrs import frozen
 
 import affidavit as af
 from affidavit.contracts.names import checked_name
+from affidavit.contracts.summaries.listings import PERSONS_KINDS
 from affidavit.ui.templating import render
 
 
@@ -33,6 +34,8 @@ class Visit:
     """Its tenant is the operator's. No page names another."""
     operator: Operator
     query: Mapping[str, str]
+    labels: Sequence[str]
+    """Each `label=KEY=VALUE` of the address, the one name that may come twice."""
     asks_name: bool
     """No one has signed in, so a form asks who answers, and offers the operator's name."""
 
@@ -57,4 +60,5 @@ class Visit:
         return await self.runtime.find(self.text(name))
 
     async def render(self, template: str, **values: Any) -> str:
-        return await render(template, visit=self, **values)
+        waiting = await self.runtime.request_count(kind=PERSONS_KINDS)
+        return await render(template, visit=self, inbox_count=waiting, **values)

@@ -1,14 +1,25 @@
-"""The requests that wait for a person."""
+"""The requests that wait for a person, oldest first, and the runs that wait for a host."""
 
+from affidavit.contracts.summaries.listings import PERSONS_KINDS
+from affidavit.ui.turns import conversations_before
 from affidavit.ui.visit import Visit
+
+CARDS_ON_A_PAGE = 20
+_STALLED = 5
 
 
 async def inbox(visit: Visit) -> str:
-    runs = await visit.runtime.runs(status=("waiting", "running", "interrupted"), limit=25)
+    runtime, offset = visit.runtime, visit.number("offset")
+    requests = await runtime.requests(kind=PERSONS_KINDS, limit=CARDS_ON_A_PAGE, offset=offset)
+    runs = {run_id: await runtime.get(run_id) for run_id in {each.run_id for each in requests}}
     return await visit.render(
         "inbox",
-        runs=[run for run in runs if any(r.kind.needs_a_person for r in run.waiting_on)],
-        answered=[run for run in runs if run.status == "waiting" and not run.waiting_on],
-        older=None,
-        by=visit.operator.name,
+        requests=requests,
+        runs=runs,
+        conversations=await conversations_before(runtime, requests),
+        offset=offset,
+        cards=CARDS_ON_A_PAGE,
+        interrupted=await runtime.runs(status="interrupted", limit=_STALLED + 1),
+        due=await runtime.runs(status="waiting", due=True, limit=_STALLED + 1),
+        most=_STALLED,
     )

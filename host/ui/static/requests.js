@@ -4,14 +4,19 @@
 // stands and never leaves the page, and buttons that have just come or moved take no click.
 
 const HOLD_MS = 1500;
+const ASK_AGAIN_MS = 30000;
 const OUTCOMES = { recorded: ["good", "✓ "], closed: ["doubt", ""] };
 
-const openCards = () => [...document.querySelectorAll(".request:not(.closed):has(form)")];
+const openCards = () => [...document.querySelectorAll(".request:not(.closed):has(.answer)")];
 const holds = new WeakMap();
+const askedAt = new WeakMap();
 
 // Drafts last as long as the tab. Where storage is off or full, they last as long as the page.
 const remembered = {
-  key: (name) => `${location.pathname.split("/")[1]} ${name}`,
+  key(name) {
+    const operator = document.getElementById("operator")?.textContent;
+    return JSON.stringify([new URL(".", location).pathname, operator, name]);
+  },
   get(name) {
     try {
       return JSON.parse(sessionStorage.getItem(this.key(name)));
@@ -36,7 +41,7 @@ function hold(card, ms) {
 // Every change to a page with requests goes through here.
 function steadily(change) {
   const place = (card) => {
-    const { x, y } = card.querySelector(".buttons").getBoundingClientRect();
+    const { x, y } = (card.querySelector(".buttons") ?? card).getBoundingClientRect();
     return `${Math.round(x)} ${Math.round(y)}`;
   };
   const before = new Map(openCards().map((card) => [card, place(card)]));
@@ -54,7 +59,7 @@ function say(card, words) {
 
 function closeCard(card, state, words) {
   const [tone, sign] = OUTCOMES[state];
-  const form = card.querySelector("form");
+  const form = card.querySelector(".answer");
   const hadFocus = form.contains(document.activeElement);
   form.style.minHeight = `${form.getBoundingClientRect().height}px`;
   card.classList.add("closed", tone);
@@ -68,7 +73,10 @@ async function post(form, submitter) {
   try {
     const body = new URLSearchParams(new FormData(form, submitter));
     const headers = { Accept: "application/json" };
-    const response = await fetch("./answer", { method: "POST", body, headers });
+    const response = await fetch("./answer", { method: "POST", body, headers, redirect: "manual" });
+    if (response.type === "opaqueredirect") {
+      return { state: "open", words: "This was not recorded. Reload the page to sign in again." };
+    }
     if (response.ok) return await response.json();
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     return { state: "open", words: (page.querySelector(".reason") ?? page.body).textContent };
@@ -99,26 +107,48 @@ function saveDraft({ target }) {
     }
   } else {
     remembered.set(card.id, Object.fromEntries(new FormData(target.form)));
+    markEdits(card);
   }
+}
+
+// The button says when it would send something other than the arguments above it.
+function markEdits(card) {
+  const fields = [...card.querySelectorAll(".edits :is(textarea, select)")];
+  for (const one of fields) one.classList.toggle("changed", one.value !== (one.defaultValue ?? ""));
+  if (card.querySelector(".changed")) card.querySelector(".edits").open = true;
 }
 
 function restoreDraft(card) {
   const draft = { ...remembered.get(card.id), by: remembered.get("by") };
-  for (const field of card.querySelectorAll("textarea, input:not([type=hidden])")) {
+  for (const field of card.querySelectorAll("textarea, select, input:not([type=hidden])")) {
     const value = draft[field.name];
     if (value === undefined || value === null) continue;
     if (field.matches("[type=radio], [type=checkbox]")) field.checked = field.value === value;
     else field.value = value;
   }
+  markEdits(card);
 }
 
-// From a fresh copy of a run's page. A card that is being sent waits for its own reply.
+// A card that has left the page may have been answered, or may only have moved to another page.
+async function askAfter(card) {
+  if (Date.now() - (askedAt.get(card) ?? -Infinity) < ASK_AGAIN_MS) return;
+  askedAt.set(card, Date.now());
+  const request = card.id.replace("request-", "");
+  const which = new URLSearchParams({ run: card.querySelector(".answer").dataset.run, request });
+  const reply = await fetch(`./standing?${which}`).then((said) => said.json()).catch(() => null);
+  // One that is being sent waits for its own reply.
+  if (reply?.state === "closed" && !card.matches(".sending, .closed")) {
+    steadily(() => closeCard(card, reply.state, reply.words));
+  }
+}
+
+// From a fresh copy of the page.
 function updateRequests(page) {
   for (const card of openCards()) {
-    if (page.getElementById(card.id) || card.matches(".sending")) continue;
-    const answer = page.getElementById(card.id.replace("request-", "answer-"));
-    const words = answer ? `Already answered: ${answer.dataset.words}.` : "It needs no answer now.";
-    closeCard(card, "closed", words);
+    if (!page.getElementById(card.id) && !card.matches(".sending")) askAfter(card);
+  }
+  for (const card of document.querySelectorAll(".request:not(:has(.answer))")) {
+    if (!page.getElementById(card.id)) card.remove();
   }
   for (const card of page.querySelectorAll(".request")) {
     if (document.getElementById(card.id)) continue;
