@@ -1,4 +1,4 @@
-"""The service's HTTP interface. It keeps no state of its own, and authenticates no one."""
+"""The service's HTTP interface. It keeps no state, and only its console asks who is calling."""
 
 import os
 from collections.abc import AsyncIterator
@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 import shop
+import staff
 from fastapi import Depends, FastAPI, HTTPException, Path, Request
 from fastapi.responses import JSONResponse
 from flows import ALLOWANCE, FLOWS, chat, purchase
@@ -40,6 +41,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict]:
         flows=FLOWS, recover=True, notify=notify, lease_seconds=lease_seconds
     ) as runtime:
         await runtime.set_quota(ALLOWANCE, by="support")  # It keeps what has been spent.
+        app.mount("/console", af.viewer(runtime, authenticate=staff.signed_in))
         yield {"runtime": runtime}
 
 

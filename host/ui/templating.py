@@ -15,6 +15,7 @@ from markupsafe import Markup
 
 from affidavit.contracts import phrases
 from affidavit.contracts.results import Answer
+from affidavit.ui.cards import card
 from affidavit.ui.conversations import split
 
 _LOOKS = {
@@ -81,6 +82,7 @@ def _templates() -> jinja2.Environment:
         "link": _link,
         "look": lambda word: _LOOKS.get(word, ("idle", "○")),
         "split": split,
+        "card": card,
         "amount": phrases.amount,
         "style": Markup(style()),
         "style_hash": b64encode(sha256(style().encode()).digest()).decode(),

@@ -1,6 +1,10 @@
 """Flows for the viewer to show."""
 
+from decimal import Decimal
+from typing import Literal
+
 import affidavit as af
+from tests.processes import python
 
 MARKUP = """<img id=planted src=x onerror=alert(1)></pre></textarea>"'><script>alert(2)</script>"""
 
@@ -146,3 +150,70 @@ def hostile():
         await post({await ctx.ask(text, choices=[text]): text})
 
     return flow
+
+
+def chatting(name="chatting"):
+    """A turn of a session that costs $0.07, and waits for approval of its reply."""
+
+    @af.tool(effect="model", reserve=af.Cost(usd="0.07"))
+    async def think(messages: list) -> dict:
+        return {"role": "assistant", "content": f"About {messages[-1]['content']}"}
+
+    @af.tool(effect="write", approval=True)
+    async def send(text: str) -> None:
+        pass
+
+    flow = af.Flow(name)
+
+    @flow.step(tools=[think, send])
+    async def reply(text: str, ctx: af.Context) -> str:
+        asked = {"role": "user", "content": text}
+        said = await think([*await ctx.session.items(), asked])
+        await send(said["content"])
+        await ctx.session.append(asked, said)
+        return said["content"]
+
+    return flow
+
+
+def paying(sent, note="Dear Ann,\n\nsorry.", **options):
+    @af.tool(effect="write", approval=True, **options)
+    async def pay(
+        cents: int, fee: Decimal, note: str, speed: Literal["slow", "fast"], extra, tags: list[str]
+    ) -> None:
+        sent.append((cents, fee, note, speed, extra, tags))
+
+    flow = af.Flow("paying")
+
+    @flow.step(tools=[pay])
+    async def payment() -> None:
+        await pay(4_900, Decimal("0.30"), note, "slow", 7, ["a"])
+
+    return flow
+
+
+async def nothing() -> None:
+    pass
+
+
+def cut_in_a_write(store):
+    """Gives the id of a run whose process died while it sent a write."""
+    script = f"""
+import os, affidavit as af
+
+@af.tool(effect="write")
+async def wire() -> None:
+    os._exit(9)
+
+flow = af.Flow("cut")
+
+@flow.step(tools=[wire])
+async def transfer() -> None:
+    await wire()
+
+with af.open_sync_runtime({str(store)!r}, lease_seconds=2) as host:
+    host.run(flow, run_id="cut-1")
+"""
+    with python("-c", script) as process:
+        assert process.wait(60) == 9
+    return "cut-1"

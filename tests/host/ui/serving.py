@@ -1,9 +1,12 @@
+import socket
 import threading
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from urllib.parse import urlsplit
 
 import httpx2
 import trio
+import uvicorn
+from starlette.applications import Starlette
 
 import affidavit as af
 from affidavit.ui.server import Viewer
@@ -33,3 +36,38 @@ def serving(store, **options):
     finally:
         stop.set()
         thread.join()
+
+
+STAFF = {
+    "dana": af.Operator("dana", "default", True),
+    "sam": af.Operator("sam", "default", False),
+    "eve": af.Operator("eve", "acme", True),
+}
+
+
+def by_cookie(request):
+    return STAFF.get(request.cookies.get("user"))
+
+
+@contextmanager
+def mounted(store, authenticate=by_cookie, path="/team/console", **options):
+    """As a host on asyncio and uvicorn does. Gives the viewer's address."""
+    ready = threading.Event()
+
+    @asynccontextmanager
+    async def lifespan(app):
+        async with af.open_runtime(store, **options) as runtime:
+            app.mount(path, af.viewer(runtime, authenticate=authenticate))
+            ready.set()
+            yield
+
+    server = uvicorn.Server(uvicorn.Config(Starlette(lifespan=lifespan), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            assert ready.wait(50)
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}{path}/"
+        finally:
+            server.should_exit = True
+            thread.join()
