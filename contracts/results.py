@@ -131,6 +131,10 @@ class Request:
     """Why it is asked: how the last edit was refused, or what didn't fit a budget."""
     editable: tuple[Editable, ...] = ()
     run_id: str = ""
+    flow: str = ""
+    mode: Mode = Mode.LIVE
+    session: str | None = None
+    """These three are its run's."""
     created_at: datetime | None = None
     expires_at: datetime | None = None
     """Its deadline, which for a timer is its time."""

@@ -368,6 +368,9 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         objection=_objection(record, request, payloads),
         editable=editable_of(request, payloads),
         run_id=record.run_id,
+        flow=record.started.flow.name,
+        mode=record.started.mode,
+        session=record.started.session,
         created_at=moment(record.opened_us[request.id]),
         expires_at=None if request.expires_us is None else moment(request.expires_us),
     )

@@ -14,8 +14,6 @@ _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
 
 @frozen
 class Card:
-    request: af.Request
-    run: af.Run
     fields: Sequence[EditField]
     is_withheld: bool
     age: str | None
@@ -23,11 +21,9 @@ class Card:
     """`None` with no deadline, and empty once it has passed."""
 
 
-def card(run: af.Run, request: af.Request) -> Card:
+def card(request: af.Request) -> Card:
     now, opened, expires = datetime.now(UTC), request.created_at, request.expires_at
     return Card(
-        request=request,
-        run=run,
         fields=list(edit_fields(request)),
         is_withheld=is_withheld(request),
         age=_roughly(now, opened) if opened else None,

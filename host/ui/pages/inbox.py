@@ -11,11 +11,9 @@ _STALLED = 5
 async def inbox(visit: Visit) -> str:
     runtime, offset = visit.runtime, visit.number("offset")
     requests = await runtime.requests(kind=PERSONS_KINDS, limit=CARDS_ON_A_PAGE, offset=offset)
-    runs = {run_id: await runtime.get(run_id) for run_id in {each.run_id for each in requests}}
     return await visit.render(
         "inbox",
         requests=requests,
-        runs=runs,
         conversations=await conversations_before(runtime, requests),
         offset=offset,
         cards=CARDS_ON_A_PAGE,

@@ -61,7 +61,9 @@ def mounted(store, authenticate=by_cookie, path="/team/console", **options):
             ready.set()
             yield
 
-    server = uvicorn.Server(uvicorn.Config(Starlette(lifespan=lifespan), log_config=None, ws="none"))
+    server = uvicorn.Server(
+        uvicorn.Config(Starlette(lifespan=lifespan), log_config=None, ws="none")
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

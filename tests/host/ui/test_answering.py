@@ -112,6 +112,8 @@ def test_without_the_script_a_second_click_finds_nothing_to_press(new_page, expe
 
 def test_an_answer_that_comes_second_says_who_was_first_and_how(page, expect, serve, host):
     run = host.run(flows.refunds([], 2))
+    page.clock.install(time=0)
+    page.clock.pause_at(1)  # So that the page doesn't find out first.
     page.goto(f"{serve()}inbox")
     host.deny(run.id, by="finance", request=run.waiting_on[0].id, reason="a duplicate")
     host.approve(run.id, by="ops", request=run.waiting_on[1].id)
@@ -226,10 +228,10 @@ def test_an_answer_keeps_the_page_the_place_the_name_and_other_drafts(page, expe
     flow = flows.refunds([], 1)
     runs = [host.run(flow) for _ in range(55)]
     page.goto(f"{serve()}inbox")
-    for shown in (runs[29], runs[4]):
-        page.get_by_role("link", name="Older").click()
+    for shown in (runs[20], runs[40]):
+        page.get_by_role("link", name="newer").click()
         expect(card_of(page, shown)).to_be_visible()
-    address, card, other = page.url, card_of(page, runs[0]), card_of(page, runs[1])
+    address, card, other = page.url, card_of(page, runs[54]), card_of(page, runs[53])
     other.get_by_label("Reason").fill("ask the customer")
     card.get_by_label("Your name").fill("finance")
     click = clicking(page, card.get_by_role("button", name="Approve"))

@@ -54,7 +54,7 @@ def test_requests_come_and_go_by_themselves_oldest_first(signed_in, expect, host
     ids = page.locator(OPEN).evaluate_all("cards => cards.map(card => card.id.slice(8))")
     assert ids == [run.waiting_on[0].id for run in (first, second, *rest[:18])]
     expect(card_of(page, first).locator(".before")).to_contain_text(flows.MARKUP)
-    expect(card_of(page, first).locator(".before .user").last).to_contain_text("It wobbles")
+    expect(card_of(page, first).locator(".before .by-user").last).to_contain_text("It wobbles")
     expect(card_of(page, first)).to_contain_text("asked under a minute ago")
     expect(card_of(page, second)).to_contain_text("expires in 3 hours")
     assert page.locator("#planted, img, main script").count() == 0
@@ -100,7 +100,11 @@ def test_an_approver_edits_arguments_and_only_those_change(signed_in, expect, ho
     expect(edited.get_by_label("cents")).to_be_visible()
     odd.get_by_text("Edit the arguments").click()
     odd.get_by_label("tags").fill('["b", "c"]')
-    for card, button in (edited, "Approve with edits"), (odd, "Approve with edits"), (long, "Approve"):
+    for card, button in (
+        (edited, "Approve with edits"),
+        (odd, "Approve with edits"),
+        (long, "Approve"),
+    ):
         card.get_by_role("button", name=button, exact=True).click()
         expect(card.get_by_role("status")).to_contain_text("on record: dana")
     assert [host.resume(run.id, flow).status for flow, run in made] == ["accepted"] * 3
@@ -137,7 +141,9 @@ def test_each_card_and_stalled_run_says_what_a_person_needs_to_know(signed_in, e
     )
 
     expect(card_of(page, unseen)).to_contain_text("To approve is to send them unseen")
-    assert "classified" not in page.content() and card_of(page, unseen).locator(".edits").count() == 0
+    assert (
+        "classified" not in page.content() and card_of(page, unseen).locator(".edits").count() == 0
+    )
     card = card_of(page, budget)
     expect(card).to_contain_text("needed a reserve of $0.3")
     expect(card).to_contain_text("It has used $0.30 of $0.50")

@@ -15,9 +15,9 @@ from tests.host.ui import flows
 from tests.host.ui.serving import STAFF, mounted
 
 
-def client_of(url, user=None):
-    headers = {"Origin": f"http://{urlsplit(url).netloc}", "Cookie": f"user={user}"}
-    return httpx2.Client(base_url=url, headers=headers, trust_env=False, timeout=50)
+def client_of(url, user):
+    options = {"headers": {"Origin": f"http://{urlsplit(url).netloc}"}, "cookies": {"user": user}}
+    return httpx2.Client(base_url=url, trust_env=False, timeout=50, **options)
 
 
 @pytest.fixture
@@ -70,9 +70,10 @@ def test_another_site_may_link_to_a_page_but_not_fetch_one_or_send_a_form(host, 
         assert dana.get("inbox", headers=headers).status_code == 403
         assert dana.post("answer", data=approval(run), headers=headers).status_code == 403
     link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": "navigate"}
-    assert "frame-ancestors 'none'" in dana.get("inbox", headers=link).headers[
-        "Content-Security-Policy"
-    ]
+    assert (
+        "frame-ancestors 'none'"
+        in dana.get("inbox", headers=link).headers["Content-Security-Policy"]
+    )
     assert dana.get("inbox", headers=link).status_code == 200
     assert dana.post("answer", data=approval(run), headers=link).status_code == 403
     assert host.get(run.id).waiting_on == run.waiting_on
@@ -111,7 +112,7 @@ def test_an_operator_reaches_nothing_of_another_tenant_by_any_address(host, sign
             assert answer.status_code in (200, 400, 404), tried
             typed = set(re.findall(r"classified[-_]\w+", tried))
             assert set(re.findall(r"classified[-_]?\w*", answer.text)) <= typed, tried
-            assert "$0.07" not in answer.text and "class=\"count\">2" not in answer.text
+            assert "$0.07" not in answer.text and 'class="count">2' not in answer.text
             if re.search(r"[?&](id|a|run)=(r1|r2|x1)", tried):
                 assert answer.status_code == 404, tried
     assert {urlsplit(address).path.removeprefix("./") for address in seen} >= set(PAGES)
@@ -131,14 +132,20 @@ def test_a_sign_in_may_redirect_and_one_that_gives_no_operator_lets_no_one_in(ho
 
     granted = af.Grant(tenants=["default"])
     with mounted(store, authenticate, path="", grant=granted) as url:
-        for user, status in {"new": 303, "sloppy": 500, "lost": 500, "eve": 400, "dana": 200}.items():
+        for user, status in {
+            "new": 303,
+            "sloppy": 500,
+            "lost": 500,
+            "eve": 400,
+            "dana": 200,
+        }.items():
             with client_of(url, user) as client:
                 assert client.get("inbox").status_code == status, user
     assert "authenticate gave a bool" in caplog.text
 
 
 def test_what_can_not_be_served_safely_is_refused_at_once(host):
-    with pytest.raises(af.Refusal, match="af.open_runtime"):
+    with pytest.raises(af.Refusal, match="open_runtime"):
         af.viewer(host, authenticate=STAFF.get)
     with pytest.raises(TypeError, match="authenticate"):
         af.viewer(host)
