@@ -16,6 +16,7 @@ RESULT_ROLES = ("tool", "function")
 """The roles of a message that is itself a tool's result."""
 ROLES = (*SYSTEM_ROLES, "user", "assistant", *RESULT_ROLES)
 
+_DEEPEST = 4
 _FRAMEWORK_ROLES = {
     **dict.fromkeys(("human", "request"), "user"),
     **dict.fromkeys(("ai", "response"), "assistant"),
@@ -75,6 +76,22 @@ def speaker_of(item: Any) -> str | None:
         return role
     name = item.get("kind" if "parts" in item else "type")
     return _FRAMEWORK_ROLES.get(name) if isinstance(name, str) else None
+
+
+def messages_in(value: Any, depth: int = _DEEPEST) -> Iterator[Any]:
+    """The messages in a model call's arguments or result."""
+    if is_message(value):
+        yield value
+    elif depth and isinstance(value, dict | list | tuple):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if key == "input" and isinstance(inner, str):  # OpenAI's Responses API
+                yield {"role": "user", "content": inner}
+            else:
+                yield from messages_in(inner, depth - 1)
+
+
+def is_message(item: Any) -> bool:
+    return isinstance(item, dict) and bool(speaker_of(item) or is_provider_message(item))
 
 
 def tool_calls(message: Any) -> Iterator[ToolCall]:

@@ -47,7 +47,7 @@ class RequestContext:
     """What had been said when a request was opened. Each hidden value is an `af.Withheld`."""
 
     items: tuple[Any, ...] = ()
-    """The last items of its run's session."""
+    """The last items of its run's session, unless the run read them and `sent` has messages."""
     has_appended: bool = False
     """The run itself had appended to the session."""
     sent: Mapping[str, Any] | None = None

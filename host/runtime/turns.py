@@ -10,10 +10,12 @@ from attrs import evolve
 from affidavit.actors.mail.store_messages import Stored
 from affidavit.actors.offload import are_large, offload
 from affidavit.actors.system import System
+from affidavit.contracts.chats import messages_in
 from affidavit.contracts.limits import checked_count, microseconds, moment
 from affidavit.contracts.names import checked_name
 from affidavit.contracts.payloads import Ref, shown
 from affidavit.contracts.record.arguments import read_result, shown_arguments
+from affidavit.contracts.record.calls import ITEMS
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import CallState, SessionAppended
 from affidavit.contracts.record.state import Record
@@ -181,68 +183,87 @@ def _records(runs: Iterable[Stored]) -> dict[str, Record]:
     return records
 
 
-class _Before(NamedTuple):
-    record: Record
-    call: CallState | None
-    appends: list[Append]
-    has_appended: bool
-
-
 async def request_contexts(
     system: System, reader: Reader, requests: Iterable[Request], last: int
 ) -> list[RequestContext]:
+    """It reads all the runs at once, and all the payloads. Only sessions take a query each."""
     requests, last = list(requests), checked_count("last", last, least=0)
     ids = list(dict.fromkeys(reader.checked_id(request.run_id) for request in requests))
     stored = {each.entries[0].run_id: each for each in await reader.still_stored(ids)}
-    records, befores = _records(stored.values()), list[_Before | None]()
-    refs = set[Ref | None]()
-    for request in requests:
-        if (record := records.get(request.run_id)) is None:
-            befores.append(None)
-            continue
+    records = _records(stored.values())
+    befores = {
+        place: _Before.of(request, stored[request.run_id], records[request.run_id])
+        for place, request in enumerate(requests)
+        if request.run_id in records
+    }
+    payloads = await reader.payloads(ref for each in befores.values() for ref in each.refs())
+    contexts = await offload(
+        are_large(payloads.values()),
+        lambda: {place: each.context(payloads) for place, each in befores.items()},
+    )
+    appends = {
+        place: await _appends_until(system, each, last)
+        for place, each in befores.items()
+        if each.has_appended or not each.sent_its_session(contexts[place])
+    }
+    items = await reader.payloads(ref for each in appends.values() for ref in refs_of(each))
+    for place, each in appends.items():
+        read = partial(rebuilt, data := shown_items(each, items), None)
+        found = await offload(are_large(data), read)
+        contexts[place] = evolve(contexts[place], items=tuple(found))
+    return [contexts.get(place, RequestContext(inputs={})) for place in range(len(requests))]
+
+
+class _Before(NamedTuple):
+    """A run as it was when it opened a request."""
+
+    record: Record
+    until_us: int
+    call: CallState | None
+    has_read: bool
+    has_appended: bool
+
+    @classmethod
+    def of(cls, request: Request, stored: Stored, record: Record) -> "_Before":
         until_us = microseconds("created_at", request.created_at) if request.created_at else 2**62
+        earlier = [entry for entry in stored.entries if entry.at_us <= until_us]
+        own = (Append.of(entry).event for entry in earlier if entry.kind == SessionAppended.kind)
         call = latest_model_call(record, until_us)
-        appends = await _appends_until(system, record, until_us, last)
-        own = (e for e in stored[record.run_id].entries if e.kind == SessionAppended.kind)
-        has_appended = any(e.at_us <= until_us and not Append.of(e).event.private for e in own)
-        befores.append(_Before(record, call, appends, has_appended))
-        refs |= refs_of(appends) | refs_of_inputs(record)
-        refs |= {call.call.arguments, call.call.bound, call.edited, call.result} if call else set()
-    payloads = await reader.payloads(filter(None, refs))
+        reads = (state for state in record.calls.values() if state.call.tool == ITEMS)
+        has_read = call is not None and any(state.opened < call.opened for state in reads)
+        return cls(record, until_us, call, has_read, any(not event.private for event in own))
 
-    def build() -> list[RequestContext]:
-        return [_context(each, payloads) if each else RequestContext(inputs={}) for each in befores]
+    def refs(self) -> set[Ref]:
+        state = self.call
+        refs = (state.call.arguments, state.call.bound, state.edited, state.result) if state else ()
+        return refs_of_inputs(self.record).union(filter(None, refs))
 
-    return await offload(are_large(payloads.values()), build)
+    def context(self, payloads: Mapping[Ref, bytes]) -> RequestContext:
+        state, sent, reply = self.call, None, None
+        if state is not None:
+            visibility = self.record.steps[state.call.step].started.visibility
+            sent = shown_arguments(state.call, payloads, visibility, state.edited)
+            reply = state.result and read_result(shown(payloads, state.result, visibility), None)
+        inputs = shown_inputs(self.record, payloads)
+        return RequestContext(has_appended=self.has_appended, sent=sent, reply=reply, inputs=inputs)
+
+    def sent_its_session(self, context: RequestContext) -> bool:
+        return self.has_read and any(messages_in(context.sent))
 
 
-async def _appends_until(system: System, record: Record, until_us: int, last: int) -> list[Append]:
+async def _appends_until(system: System, before: _Before, last: int) -> list[Append]:
     """Those that held the session's `last` items at that time, less any earlier items."""
-    if (session := record.started.session) is None or not last:
+    tenant, session = before.record.tenant, before.record.started.session
+    if session is None or not last:
         return []
     length, size, taken = None, last, list[Append]()
-    while found := await system.query(Queries.latest_appends, record.tenant, session, size, length):
+    while found := await system.query(Queries.latest_appends, tenant, session, size, length):
         for entry in reversed(found):
             run_id, event = Append.of(entry)
             length = event.number
-            if taken or entry.at_us <= until_us:
+            if taken or entry.at_us <= before.until_us:
                 taken.append(Append(run_id, evolve(event, items=event.items[-last:])))
                 if (last := last - len(event.items)) <= 0 or event.replace or not length:
                     return taken[::-1]
         size *= 4
     return taken[::-1]
-
-
-def _context(before: _Before, payloads: Mapping[Ref, bytes]) -> RequestContext:
-    record, state, sent, reply = before.record, before.call, None, None
-    if state is not None:
-        visibility = record.steps[state.call.step].started.visibility
-        sent = shown_arguments(state.call, payloads, visibility, state.edited)
-        reply = state.result and read_result(shown(payloads, state.result, visibility), None)
-    return RequestContext(
-        items=tuple(rebuilt(shown_items(before.appends, payloads), None)),
-        has_appended=before.has_appended,
-        sent=sent,
-        reply=reply,
-        inputs=shown_inputs(record, payloads),
-    )

@@ -11,7 +11,6 @@ from affidavit.contracts.phrases import exact
 
 Kind: TypeAlias = Literal["user", "assistant", "system", "act", "value", "hidden"]
 
-_DEEPEST = 4
 _SPEAKERS: Mapping[str, Kind] = {
     "user": "user",
     "assistant": "assistant",
@@ -44,26 +43,8 @@ def as_value(label: str, value: Any) -> Line:
     return Line("value", label, value if isinstance(value, str) and value else exact(value))
 
 
-def messages_in(value: Any, depth: int = _DEEPEST) -> Iterator[Any]:
-    """The messages in a model call's arguments or result."""
-    if _is_message(value):
-        yield value
-    elif depth and isinstance(value, dict | list | tuple):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            if key == "input" and isinstance(inner, str):  # OpenAI's Responses API
-                yield {"role": "user", "content": inner}
-            else:
-                yield from messages_in(inner, depth - 1)
-
-
-def _is_message(item: Any) -> bool:
-    return isinstance(item, dict) and bool(
-        chats.speaker_of(item) or chats.is_provider_message(item)
-    )
-
-
 def _said(item: Any, tools: dict[str, str]) -> Iterator[Line]:
-    if not _is_message(item):
+    if not chats.is_message(item):
         return
     role = chats.speaker_of(item)
     if role in chats.RESULT_ROLES:

@@ -14,7 +14,8 @@ For more than one card use the first form, which reads all their runs and payloa
 from collections.abc import Sequence
 
 import affidavit as af
-from affidavit.ui.speech import Line, as_value, lines_of, messages_in
+from affidavit.contracts.chats import messages_in
+from affidavit.ui.speech import Line, as_value, lines_of
 
 
 async def conversations_before(
