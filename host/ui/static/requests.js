@@ -113,7 +113,7 @@ function saveDraft({ target }) {
 
 // The button says when it would send something other than the arguments above it.
 function markEdits(card) {
-  const fields = [...card.querySelectorAll(".edits :is(textarea, select)")];
+  const fields = [...card.querySelectorAll(".edits :is(input, textarea, select)")];
   for (const one of fields) one.classList.toggle("changed", one.value !== (one.defaultValue ?? ""));
   if (card.querySelector(".changed")) card.querySelector(".edits").open = true;
 }

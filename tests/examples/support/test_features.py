@@ -17,7 +17,8 @@ NUMBERS = itertools.count(2)  # The README has order A-1.
 
 @pytest.fixture(scope="module")
 def patient(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("patient") / "support", PATIENT).running() as service:
+    settings = PATIENT | {"SUPPORT_APPROVERS": "eli:one dana:two", "SUPPORT_READERS": "sam:three"}
+    with Service(tmp_path_factory.mktemp("patient") / "support", settings).running() as service:
         yield service
 
 
@@ -33,6 +34,25 @@ def test_undisturbed(story, request):
     customer = Customer(service, next(NUMBERS))
     expected = story(customer)
     assert customer.ending() == expected
+
+
+def test_staff_sign_in_to_the_console_and_an_approver_pays_a_refund_there(patient):
+    customer, client = Customer(patient, next(NUMBERS)), patient.client
+    customer.has_paid_for_a_desk()
+    customer.says(f"Please refund {customer.order_id}.")
+    *_, run_id, request = customer.link().split("/")
+    for login in None, ("dana", "one"), ("", ""):
+        refused = client.get("/console/inbox", auth=login)
+        assert refused.status_code == 401 and "Basic" in refused.headers["WWW-Authenticate"]
+    assert customer.order_id in client.get("/console/inbox", auth=("sam", "three")).text
+    form, here = {"run": run_id, "request": request, "action": "approve"}, "same-origin"
+    for login, status in (("sam", "three"), 403), (("dana", "two"), 303):
+        sent = client.post(
+            "/console/answer", data=form, auth=login, headers={"Sec-Fetch-Site": here}
+        )
+        assert sent.status_code == status
+    query = "SELECT cents FROM refunds WHERE order_id = ?"
+    assert eventually(lambda: patient.shop(query, customer.order_id)) == [25_000]
 
 
 def test_a_late_approval_is_refused_and_pays_nothing(impatient):

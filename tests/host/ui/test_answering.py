@@ -112,8 +112,8 @@ def test_without_the_script_a_second_click_finds_nothing_to_press(new_page, expe
 
 def test_an_answer_that_comes_second_says_who_was_first_and_how(page, expect, serve, host):
     run = host.run(flows.refunds([], 2))
-    page.clock.install(time=0)
-    page.clock.pause_at(1)  # So that the page doesn't find out first.
+    # A hidden page isn't updated, and so doesn't find out first.
+    page.add_init_script("Object.defineProperty(document, 'hidden', {value: true})")
     page.goto(f"{serve()}inbox")
     host.deny(run.id, by="finance", request=run.waiting_on[0].id, reason="a duplicate")
     host.approve(run.id, by="ops", request=run.waiting_on[1].id)

@@ -36,7 +36,10 @@ def middle(store):
     """Fills the store. One run starts before the time that it gives, and pays after it."""
     with serving() as provider, af.open_sync_runtime(store, backend="asyncio") as host:
         client = provider.openai(prices=PRICES)
-        chat, other = support(client, "Support chat"), support(client, flows.MARKUP)
+        chat, other = (
+            support(client, "Support chat"),
+            support(client, flows.MARKUP.replace("/", "")),
+        )
         daily = af.Quota("daily", usd="1", tokens=10**6, period="day", per="customer")
         host.set_quota(daily, by="ops")
         host.set_quota(af.Quota(flows.MARKUP, calls=99, where={"customer": "ana"}), by="ops")
