@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from affidavit.ui import answers
-from affidavit.ui.pages import artifact, diff, inbox, run, runs, session, spending
+from affidavit.ui.pages import artifact, diff, inbox, run, runs, session, spending, value
 from affidavit.ui.visit import Visit
 
 PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
@@ -11,6 +11,7 @@ PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
     "activity": runs.activity,
     "run": run.run,
     "artifact": artifact.artifact,
+    "value": value.value,
     "diff": diff.diff,
     "session": session.session,
     "inbox": inbox.inbox,

@@ -7,16 +7,17 @@ from functools import cache, partial
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlencode
 
 import anyio
 import jinja2
 from markupsafe import Markup
 
 from affidavit.contracts import phrases
+from affidavit.contracts.names import step_name
 from affidavit.contracts.results import Answer
+from affidavit.ui import addresses
 from affidavit.ui.cards import card
-from affidavit.ui.conversations import split
+from affidavit.ui.conversations import pieces, raw_text, split
 
 _LOOKS = {
     word: look
@@ -47,12 +48,6 @@ def _joined(*names: str) -> str:
     return "\n".join(folder.joinpath(name).read_text(encoding="utf-8") for name in names)
 
 
-def _link(page: str, /, **query: object) -> str:
-    """Relative, so that no page holds the token."""
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return f"./{page}?{given}" if given else f"./{page}"
-
-
 def _shown(value: object) -> object:
     if isinstance(value, Markup):
         return value
@@ -79,7 +74,13 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals |= {
-        "link": _link,
+        "link": addresses.link,
+        "call_link": addresses.call_link,
+        "step_link": addresses.step_link,
+        "anchor": addresses.anchor,
+        "wholes": addresses.Wholes,
+        "pieces": pieces,
+        "raw_text": raw_text,
         "look": lambda word: _LOOKS.get(word, ("idle", "○")),
         "split": split,
         "card": card,
@@ -91,6 +92,7 @@ def _templates() -> jinja2.Environment:
         "exact": partial(phrases.exact, indent=2),
         "inline": phrases.exact,
         "moment": _moment,
+        "step_name": step_name,
         "quoted": json.dumps,
         "who_and_how": who_and_how,
         "number": "{:,}".format,

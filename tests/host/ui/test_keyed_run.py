@@ -15,4 +15,4 @@ def test_the_page_offers_no_answer_to_a_wait_and_names_the_run_that_wrote(host, 
         host.resume("two", shop.flow)
         done = client.get("run?id=two").text
     assert "It waits, because run one holds it" in waiting and 'value="approve"' not in waiting
-    assert "answered from run one" in done
+    assert 'answered from run <a class="id" href="./run?id=one">' in done

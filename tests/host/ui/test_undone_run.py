@@ -13,5 +13,5 @@ def test_the_page_shows_what_was_undone_and_takes_the_answer_about_the_rest(host
         answer = {"run": run.id, "request": run.waiting_on[0].id, "by": "ann", "action": "deny"}
         client.post("answer", data=answer)
     assert "Undo a write with <code>release</code>?" in page and "the desk is closed" in page
-    assert page.count("<span>undone</span>") == 2
+    assert page.count(">undone</span>") == 2
     assert (host.get(run.id).status, travel.held) == ("failed", ["seat"])
