@@ -82,11 +82,11 @@ function updateParts(page) {
 }
 
 function reveal(hash) {
-  const target = document.getElementById(decodeURIComponent(hash.slice(1)));
-  for (let one = target; one; one = one.parentElement) {
-    if (one instanceof HTMLDetailsElement) one.open = true;
+  const target = document.getElementById(hash.slice(1));
+  for (let closed; (closed = target?.closest("details:not([open])")); ) {
+    closed.open = true;
+    target.scrollIntoView();
   }
-  target?.scrollIntoView();
 }
 
 poll(location.href, () => POLL_MS[document.querySelector("[data-open]")?.dataset.open], updateParts);

@@ -82,6 +82,22 @@ def test_another_site_may_link_to_a_page_but_not_fetch_one_or_send_a_form(host, 
     assert dana.post("answer", data=approval(run), headers=proxied).status_code == 303
 
 
+def test_a_form_on_another_port_has_the_cookie_and_is_still_refused(browser, host, store, url):
+    run = host.run(flows.shop([]), {"order_id": "A-1"})
+    fields = "".join(f'<input name="{k}" value="{v}">' for k, v in approval(run).items())
+    form = f'<form method="post" action="{url}answer">{fields}<button>Win</button></form>'
+    with mounted(store) as elsewhere, browser.new_context() as context:
+        context.add_cookies([{"name": "user", "value": "dana", "url": url}])
+        page = context.new_page()
+        page.route("**/forged", lambda route: route.fulfill(content_type="text/html", body=form))
+        page.goto(elsewhere + "forged")
+        with page.expect_response(f"{url}answer") as refused:
+            page.get_by_role("button").click()
+        assert refused.value.request.all_headers()["cookie"] == "user=dana"
+        assert refused.value.status == 403
+    assert host.get(run.id).waiting_on == run.waiting_on
+
+
 def test_an_operator_reaches_nothing_of_another_tenant_by_any_address(host, signed_in):
     """Every address that the owner's pages lead to is tried, so a new page is covered too."""
     flow = flows.chatting("classified-flow")
