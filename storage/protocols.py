@@ -32,6 +32,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
+    Activity,
     DueRun,
     DueSelection,
     Names,
@@ -39,7 +40,7 @@ from affidavit.contracts.summaries.listings import (
     RunnableRun,
     Selection,
 )
-from affidavit.contracts.summaries.spending import Stretch
+from affidavit.contracts.summaries.spending import Spending, SpendingSelection
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.storage.maintenance import BackupReport, Erasure, ErasureReport, NextSeal, SealRange
 from affidavit.storage.notices import Owed, OwedBatch, Tenants
@@ -138,6 +139,9 @@ class Queries(Protocol):
         One that is neither paused nor sealed is interrupted, unless it is among `running`.
         """
 
+    def activity(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Activity:
+        """The runs that `run_ids` gives, by when they started, with all that they have spent."""
+
     def unpaused_runs(self) -> tuple[RunKey, ...]:
         """The runs of every tenant that are neither paused nor sealed, from `OPEN_RUNS`."""
 
@@ -169,24 +173,14 @@ class Queries(Protocol):
         """The run's replays, newest first."""
 
     def names(self, tenant: str) -> Names:
-        """The flows and label keys of the tenant's runs, in any mode."""
+        """The flows and label keys of the tenant's runs in any mode, and perhaps dropped ones'."""
 
-    def last_position(self) -> int:
-        """That of the latest event, in any tenant. `charges` can then read up to it."""
+    def spending(self, tenant: str, wanted: SpendingSelection) -> Spending:
+        """The sums of what `charged` makes of every run's entries, open runs' too.
 
-    def charges(
-        self, tenant: str, after: int, end: int, period_us: tuple[int, int] | None
-    ) -> Stretch:
-        """The entries of `spending.KINDS` in a bounded stretch past position `after`, in order.
-
-        Given a period, it may skip what comes before the next `call.intent` in that period.
+        Groups that cost the same go by tokens, calls and then key, but runs go newest first.
+        It is refused if an event in the period can't be read.
         """
-
-    def starts(self, tenant: str, run_ids: tuple[str, ...]) -> tuple[Entry, ...]:
-        """The `run.started` entries of runs that `charges` has met, less any dropped since."""
-
-    def dropped_since(self, tenant: str, since_us: int) -> int:
-        """How many runs have been dropped for an archive, from that time on."""
 
     def citing_runs(self, tenant: str, artifact_ids: tuple[str, ...]) -> tuple[str, ...]:
         """The runs that cite any of the artifacts, oldest citation first and without replays."""

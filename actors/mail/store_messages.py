@@ -14,7 +14,7 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.summaries.listings import RunnableRun, Selection
+from affidavit.contracts.summaries.listings import Activity, RunnableRun, Selection
 from affidavit.storage.maintenance import Erasure, ErasureReport
 from affidavit.storage.notices import OwedBatch, Tenants
 from affidavit.storage.protocols import (
@@ -213,6 +213,15 @@ class ListRuns:
 
 
 @frozen
+class CountRuns:
+    """As `Queries.activity`, for which the actor knows which runs are running."""
+
+    tenant: str
+    reply: Reply[Activity]
+    selection: Selection
+
+
+@frozen
 class FindAbandoned:
     """As `Queries.runnable_runs`, less those that the actor knows to be running."""
 
@@ -322,10 +331,7 @@ QUERIES: Mapping[str, Callable[..., Any]] = {
         Queries.replay_ids,
         Queries.request_count,
         Queries.names,
-        Queries.last_position,
-        Queries.charges,
-        Queries.starts,
-        Queries.dropped_since,
+        Queries.spending,
         Queries.citing_runs,
         Queries.cited_by_open_runs,
         Queries.larger_than,
@@ -418,7 +424,7 @@ class Nudge:
     """From the store actor's own watch on a database: other hosts have changed something."""
 
 
-Lookup: TypeAlias = Load | Read | ListRuns | FindAbandoned | Query | TakeNotices
+Lookup: TypeAlias = Load | Read | ListRuns | CountRuns | FindAbandoned | Query | TakeNotices
 Request: TypeAlias = (
     Commit
     | Fetch

@@ -36,7 +36,7 @@ from affidavit.contracts.quotas.rules import QUOTA_CHAIN, is_news
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry, next_entry
 from affidavit.contracts.refusals import Refusal, archived_run
-from affidavit.contracts.summaries.listings import RunnableRun
+from affidavit.contracts.summaries.listings import Activity, RunnableRun
 from affidavit.storage.failures import DISK_CODES
 from affidavit.storage.notices import OwedBatch
 from affidavit.storage.protocols import ERASED, Notifications, ParkedSelection, RunLocks, Store
@@ -131,10 +131,14 @@ class StoreActor:
                 await self._hand_over(message)
             case sm.Read():
                 await self._answer(message.reply, partial(self._read, message))
-            case sm.ListRuns() | sm.FindAbandoned() | sm.Query() if self._store.is_busy:
+            case sm.ListRuns() | sm.CountRuns() | sm.FindAbandoned() | sm.Query() if (
+                self._store.is_busy
+            ):
                 self._put_off.append(message)
             case sm.ListRuns():
                 await self._answer(message.reply, partial(self._list_runs, message))
+            case sm.CountRuns():
+                await self._answer(message.reply, partial(self._count_runs, message))
             case sm.FindAbandoned():
                 await self._answer(message.reply, partial(self._find_abandoned, message))
             case sm.Query():
@@ -362,6 +366,10 @@ class StoreActor:
         return self._store.run_ids(
             tenant, selection, running=running, before=message.before, limit=message.limit
         )
+
+    def _count_runs(self, message: sm.CountRuns) -> Activity:
+        running = self._peers.running(message.tenant)
+        return self._store.activity(message.tenant, message.selection, running=running)
 
     def _find_abandoned(self, asked: sm.FindAbandoned) -> tuple[int, tuple[RunnableRun, ...]]:
         end, runs = self._store.runnable_runs(asked.tenants, asked.flows, asked.seen_position)

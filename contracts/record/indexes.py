@@ -26,6 +26,8 @@ AT_ONCE = 0
 UNWOKEN_MODES = (Mode.DRY_RUN, Mode.REPLAY, Mode.EXPERIMENT)
 GIVEN_UP = "recovery.exhausted"
 """The code of the stop, and of the warning, of a run that hosts no longer recover."""
+LONGEST_KEY = 512
+"""In characters. No name that a runtime records is longer, and a database can index this many."""
 _REST_US = 5_000_000
 """For a run whose pass left it due for the same reason, so that no host spins on it."""
 
@@ -61,6 +63,23 @@ def read_field(entry: Entry, kind: type[T], *path: str) -> T | None:
     return found if type(found) is kind and not too_large else None
 
 
+class RunStart(NamedTuple):
+    """What runs are selected by."""
+
+    mode: str
+    flow: str | None
+    session: str | None
+    labels: dict[str, str]
+
+
+def run_start(entry: Entry) -> RunStart:
+    """It has as much of a `run.started` as can be read."""
+    mode, flow = read_field(entry, str, "mode"), read_field(entry, str, "flow", "name")
+    pairs = read_field(entry, list, "labels") or ()
+    labels = [each for each in pairs if type(each) is list and [*map(type, each)] == [str, str]]
+    return RunStart(mode or "", flow, read_field(entry, str, "session"), dict(labels))
+
+
 class OpenRun(NamedTuple):
     tenant: str
     run_id: str
@@ -81,6 +100,8 @@ class OpenRun(NamedTuple):
     """The position of its first event."""
     runnable: bool = True
     """It isn't paused, or only a crash or a close paused it. With no owner, it is abandoned."""
+    status: str | None = None
+    """What its pause says, while it is paused."""
 
 
 def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[OpenRun, ...]:
@@ -95,13 +116,14 @@ def _run_after(rows: tuple[OpenRun, ...], position: int, entry: Entry) -> tuple[
         return ()
     run = rows[0]
     if entry.kind == e.RunResumed.kind:
-        run = run._replace(paused=False, due_us=None, runnable=True)
+        run = run._replace(paused=False, due_us=None, runnable=True, status=None)
     elif entry.kind == e.FlowUpgraded.kind and read_field(entry, str, "flow") == ROOT:
         run = run._replace(fingerprint=read_field(entry, str, "admission", "fingerprint"))
     elif entry.kind == e.RunPaused.kind:
         queued = run.queued if run.queued and read_field(entry, dict, "stop") is None else None
         due_us, runnable = _due_after_pause(run, entry), run.runnable and _leaves_runnable(entry)
         run = run._replace(paused=True, due_us=due_us, queued=queued, runnable=runnable)
+        run = run._replace(status=read_field(entry, str, "status"))
     elif entry.kind == e.SessionQueued.kind:
         run = run._replace(queued=position)
     elif run.paused and _settles_a_request(entry):

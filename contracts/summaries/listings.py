@@ -1,10 +1,10 @@
 """Many runs at once: which are meant, what a listing shows of them, and their totals over time."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from attrs import frozen
 
@@ -123,20 +123,25 @@ def unread_text(size_bytes: int) -> bytes:
 
 MOST_PERIODS = 60
 _LENGTHS_SECONDS = (1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 86400, 7 * 86400, 28 * 86400)
-"""Each divides the next, so that counts made for a shorter one add up to a longer one's."""
 
 
 class Count(NamedTuple):
     """The runs of one flow that were started in one period, and have one status."""
 
     start_us: int
-    flow: str
+    flow: str | None
     status: str
     runs: int
     tokens: int
     usd_units: int
     estimated_calls: int
     estimated_units: int
+
+    @classmethod
+    def of(cls, row: Sequence[Any]) -> "Count":
+        """From the same fields as a query gives them, but with the sums of all `AMOUNTS`."""
+        start_us, flow, status, runs, _, *sums = row
+        return cls(start_us, flow, status, runs, *(int(each or 0) for each in sums))
 
 
 @frozen(kw_only=True)
@@ -177,12 +182,12 @@ def activity_of(counts: Iterable[Count], length_us: int) -> Activity:
         periods.append(
             Period(
                 start=moment(start_us),
-                runs=dict(runs),
+                runs=dict(sorted(runs.items())),
                 tokens=sum(count.tokens for count in group),
                 usd=dollars(sum(count.usd_units for count in group)),
                 estimated_calls=sum(count.estimated_calls for count in group),
                 estimated_usd=dollars(sum(count.estimated_units for count in group)),
             )
         )
-    flows = sorted({count.flow for group in groups.values() for count in group})
+    flows = sorted({count.flow for group in groups.values() for count in group if count.flow})
     return Activity(period_seconds=length_us // 10**6, periods=tuple(periods), flows=tuple(flows))

@@ -19,7 +19,6 @@ from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record.chain import fold_run, read_events
-from affidavit.contracts.record.ledger import usd_units
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.record.undos import UndoRecord
 from affidavit.contracts.refusals import Refusal, archived_run, unknown_run
@@ -27,12 +26,9 @@ from affidavit.contracts.results import Run, Trace
 from affidavit.contracts.summaries.listings import (
     LARGEST_LISTED_BYTES,
     Activity,
-    Count,
     Names,
     Selection,
-    activity_of,
     listed_text,
-    period_us,
     text_refs,
     unread_text,
 )
@@ -40,7 +36,6 @@ from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, un
 from affidavit.contracts.summaries.traces import refs_of_trace, refs_to_show, trace_of
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
-from affidavit.runtime.spending import spending
 from affidavit.storage.protocols import ERASED, Queries
 
 _PAGE = 500
@@ -276,23 +271,7 @@ class Reader:
         return await self._system.query(Queries.replay_ids, self.tenant, run_id)
 
     async def activity(self, selection: Selection) -> Activity:
-        every_mode = Selection(modes=tuple(mode.value for mode in Mode))
-        spent = {
-            g.key: g for g in (await spending(self._system, self.tenant, "run", every_mode)).groups
-        }
-        counts = []
-        for run in await self.runs(await self.ids(selection)):
-            g = spent.get(run.id)
-            sums = (
-                (g.tokens, usd_units(g.usd), g.estimated_calls, usd_units(g.estimated_usd))
-                if g
-                else (0, 0, 0, 0)
-            )
-            counts.append(
-                Count(microseconds("start", run.started_at), run.flow, run.status.value, 1, *sums)
-            )
-        times = [count.start_us for count in counts]
-        return activity_of(counts, period_us(max(times, default=0) - min(times, default=0)))
+        return await self._system.ask_store(lambda r: sm.CountRuns(self.tenant, r, selection))
 
     async def names(self) -> Names:
         return await self._system.query(Queries.names, self.tenant)

@@ -25,6 +25,7 @@ from affidavit.storage.local.payload_audit import PayloadAudit
 from affidavit.storage.local.tables.commits import commit_hashes
 from affidavit.storage.local.tables.keys import unindexed
 from affidavit.storage.local.tables.sessions import misindexed
+from affidavit.storage.local.tables.summaries import missummed
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, streamed, windows
 
 EventKey: TypeAlias = tuple[str, str, int]
@@ -55,7 +56,8 @@ def audit(
     try:
         _check_rows(connection, blob_store, state, problems)
         if has_indexes and not problems:
-            for owner, table in misindexed(connection) + unindexed(connection):
+            changed = misindexed(connection) + unindexed(connection) + missummed(connection)
+            for owner, table in changed:
                 problems.add(owner, f"the index {table} was changed")
     except TooMany:
         ending = ["the audit stopped here, and there may be more problems"]

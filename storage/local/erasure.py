@@ -21,7 +21,7 @@ from affidavit.storage import failures
 from affidavit.storage.entry_lines import members
 from affidavit.storage.local.copies import attached, copy_database
 from affidavit.storage.local.folder import Folder
-from affidavit.storage.local.tables import erasures, events, payloads, sessions
+from affidavit.storage.local.tables import erasures, events, payloads, sessions, summaries
 from affidavit.storage.local.tables.commits import Tip
 from affidavit.storage.maintenance import (
     Archived,
@@ -380,7 +380,9 @@ def write_draft(
     try:
         with attached(connection, folder.draft):
             staying = "position NOT IN (SELECT position FROM erasing_rows)"
-            copy_database(connection, payloads=staying, events=f"NOT ({dropped})")
+            undropped = f"started NOT IN (SELECT position FROM events WHERE seq = 1 AND {dropped})"
+            of_runs = dict.fromkeys(summaries.STORED, undropped)
+            copy_database(connection, payloads=staying, events=f"NOT ({dropped})", **of_runs)
             connection.execute(f"""
                 INSERT INTO draft.dropped
                 SELECT position, commit_number, tenant, run_id, seq, hash FROM events

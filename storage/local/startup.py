@@ -19,7 +19,7 @@ from affidavit.storage.local.blob_store import (
 from affidavit.storage.local.committer import Committer
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.integrity import StoreState, check_integrity
-from affidavit.storage.local.tables import indexes
+from affidavit.storage.local.tables import indexes, summaries
 from affidavit.storage.local.tables.commits import insert_commits
 from affidavit.storage.migrations import runner
 from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, Spool
@@ -70,6 +70,8 @@ class Database:
     """For reading runs and payloads, which goes on while a flush has `connection`."""
     has_indexes: bool
     """Whether `run_places` and the other indexes are there and up to date."""
+    has_summaries: bool
+    """The same for `summaries.STORED`, which a store that is only read may have too."""
     state: StoreState
     committer: Committer
     external: PayloadStore
@@ -110,6 +112,8 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
         with failures.refusing(folder.path, failures.read_refusal):
             version = runner.checked_version(folder.path, connection, setup.migrations)
             state = check_integrity(folder, connection, head)
+        is_whole = not (state.problem or state.tail)
+        has_summaries = is_whole and runner.will_have(connection, summaries.STORED.starts, ())
         if to_read:
             _overlay(connection)
             if commits := state.tail:
@@ -130,7 +134,7 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
                 committer.check_blocks()
             if version == _FORMAT_1_SCHEMA:
                 note_format_1(folder, connection, state.tail)
-            runner.migrate(disk, connection, setup.migrations, version, indexes.fill)
+            runner.migrate(disk, connection, setup.migrations, version, _fill)
             if state.head is None:
                 committer.start_head()
             elif disk.exists(folder.journal):
@@ -142,12 +146,19 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             connection,
             look_ups,
             has_indexes,
+            has_indexes or has_summaries,
             state,
             committer,
             external,
             blob_store,
             resources.pop_all(),
         )
+
+
+def _fill(connection: Connection, tables: list[str]) -> None:
+    indexes.fill(connection, tables)
+    if summaries.STORED.starts in tables:
+        summaries.fill(connection)
 
 
 def _overlay(connection: Connection) -> None:

@@ -22,6 +22,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
+    Activity,
     DueRun,
     DueSelection,
     Names,
@@ -29,7 +30,7 @@ from affidavit.contracts.summaries.listings import (
     RunnableRun,
     Selection,
 )
-from affidavit.contracts.summaries.spending import Stretch
+from affidavit.contracts.summaries.spending import Spending, SpendingSelection
 from affidavit.storage import failures
 from affidavit.storage.audits import Anchor
 from affidavit.storage.disk import Disk
@@ -44,7 +45,6 @@ from affidavit.storage.local.session_lists import FolderLists
 from affidavit.storage.local.session_signals import SessionSignals
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
 from affidavit.storage.local.tables import (
-    charges,
     erasures,
     events,
     indexes,
@@ -53,6 +53,8 @@ from affidavit.storage.local.tables import (
     quotas,
     runs,
     sessions,
+    spending,
+    summaries,
 )
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.maintenance import (
@@ -118,6 +120,8 @@ class FolderStore:
         self._blob_store = database.blob_store
         self._resources = database.resources
         self._has_indexes = database.has_indexes
+        self._has_summaries = database.has_summaries
+        self._scratch: tuple[summaries.Tables, int, bool] | None = None
         self._tail_changes = indexes.TailChanges()
         appends = partial(self._indexed, SESSION_APPENDS)
         self._sessions = FolderLists(database.look_ups, database.committer.tail, appends)
@@ -368,9 +372,19 @@ class FolderStore:
         limit: int | None = None,
     ) -> tuple[str, ...]:
         with self._reading():
-            wanted = runs.RunFilter(tenant, selection, running, self._indexed(OPEN_RUNS))
-            end = self._committer.tip.events
-            return tuple(dict.fromkeys(runs.run_ids(self._connection, wanted, end, before, limit)))
+            wanted = self._run_filter(tenant, selection, running, with_charges=False)
+            return tuple(dict.fromkeys(runs.run_ids(self._look_ups, wanted, before, limit)))
+
+    def activity(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Activity:
+        with self._reading():
+            wanted = self._run_filter(tenant, selection, running, with_charges=True)
+            return runs.activity(self._look_ups, wanted)
+
+    def _run_filter(
+        self, tenant: str, selection: Selection, running: Collection[str], *, with_charges: bool
+    ) -> runs.RunFilter:
+        tables = self._summaries(with_charges=with_charges)
+        return runs.RunFilter(tenant, selection, running, tables, self._indexed(OPEN_RUNS))
 
     def unpaused_runs(self) -> tuple[RunKey, ...]:
         with self._looking_up():
@@ -409,25 +423,12 @@ class FolderStore:
 
     def names(self, tenant: str) -> Names:
         with self._reading():
-            return runs.names(self._connection, tenant)
+            return runs.names(self._look_ups, self._summaries(with_charges=False), tenant)
 
-    def last_position(self) -> int:
+    def spending(self, tenant: str, wanted: SpendingSelection) -> Spending:
         with self._reading():
-            return self._committer.tip.events
-
-    def charges(
-        self, tenant: str, after: int, end: int, period_us: tuple[int, int] | None
-    ) -> Stretch:
-        with self._looking_up():
-            return charges.stretch(self._look_ups, tenant, after, end, period_us)
-
-    def starts(self, tenant: str, run_ids: tuple[str, ...]) -> tuple[Entry, ...]:
-        with self._looking_up():
-            return charges.starts(self._look_ups, tenant, run_ids)
-
-    def dropped_since(self, tenant: str, since_us: int) -> int:
-        with self._reading():
-            return charges.dropped_since(self._connection, tenant, since_us)
+            tables = self._summaries(with_charges=True)
+            return spending.spending(self._look_ups, tables, tenant, wanted)
 
     def payloads(
         self,
@@ -641,6 +642,17 @@ class FolderStore:
         return self._tail_changes.of(self._look_ups, index, tail, after).as_sql(
             with_table=True, wanted=wanted
         )
+
+    def _summaries(self, *, with_charges: bool) -> summaries.Tables:
+        """For `_look_ups`, after a flush. A store that can't keep them has them in memory."""
+        if self._has_summaries:
+            return summaries.STORED
+        end, made = self._committer.tip.events, self._scratch
+        if made is None or made[1] != end or with_charges > made[2]:
+            self._scratch = None
+            tables = summaries.from_scratch(self._look_ups, with_charges=with_charges)
+            made = self._scratch = tables, end, with_charges
+        return made[0]
 
     def _change(self, action: Callable[[], None]) -> None:
         if self._stopped:

@@ -30,7 +30,8 @@ CREATE TABLE open_runs (
     due_us BIGINT,
     queued BIGINT,
     started BIGINT,
-    runnable BOOLEAN NOT NULL
+    runnable BOOLEAN NOT NULL,
+    status VARCHAR
 );
 
 CREATE TABLE open_requests (
@@ -44,6 +45,44 @@ CREATE TABLE open_requests (
     once_key VARCHAR,
     need VARCHAR,
     expires_us BIGINT
+);
+
+-- What runs are listed from, and their spending added up from. `started` is the position of a
+-- run's first event.
+CREATE TABLE run_starts (
+    started BIGINT NOT NULL,
+    tenant VARCHAR NOT NULL,
+    run_id VARCHAR NOT NULL,
+    at_us BIGINT NOT NULL,
+    mode VARCHAR NOT NULL,
+    flow VARCHAR,
+    session VARCHAR,
+    label_keys VARCHAR[] NOT NULL,
+    label_values VARCHAR[] NOT NULL
+);
+
+CREATE TABLE run_seals (
+    started BIGINT NOT NULL,
+    status VARCHAR
+);
+
+-- Kept by the rule in `contracts/summaries/charges.py`. Money is in units of 1e-18 dollars.
+CREATE TABLE run_charges (
+    started BIGINT NOT NULL,
+    sent_us BIGINT NOT NULL,
+    tool VARCHAR NOT NULL,
+    model VARCHAR,
+    calls BIGINT NOT NULL,
+    tokens HUGEINT NOT NULL,
+    usd HUGEINT NOT NULL,
+    estimated_calls BIGINT NOT NULL,
+    estimated_usd HUGEINT NOT NULL,
+    unread BIGINT
+);
+
+CREATE TABLE unsettled_calls (
+    started BIGINT NOT NULL,
+    unsettled VARCHAR NOT NULL
 );
 
 -- Who holds each `once_per` key, by the rule in `contracts/once/table.py`. Its last version counts.
@@ -281,7 +320,7 @@ SELECT
 FROM latest LEFT JOIN spent USING (tenant, run_id) LEFT JOIN upgrades USING (tenant, run_id)
 WHERE (started ->> 'mode') NOT IN ('replay', 'judgment', 'experiment');
 
--- One row for each try of a tool's call. `contracts/summaries/spending.py` has the same rules.
+-- One row for each try of a tool's call. `contracts/summaries/charges.py` has the same rules.
 CREATE VIEW charges AS
 WITH started AS (
     SELECT tenant, run_id, body AS started FROM events WHERE kind = 'run.started'

@@ -114,3 +114,9 @@ def add_views(connection: Connection) -> None:
     for migration in shipped():
         for view in _VIEW.findall(migration):
             connection.execute(view)
+
+
+def columns_of(table: str) -> str:
+    """What follows the table's name in the statement that creates it."""
+    [columns] = re.findall(rf"^CREATE TABLE {table} (\(.*?^\));$", "".join(shipped()), re.M | re.S)
+    return str(columns)

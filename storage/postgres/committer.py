@@ -15,6 +15,7 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunTaken
 from affidavit.contracts.record.indexes import OpenRequest, OpenRun
 from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.summaries.charges import KINDS
 from affidavit.storage.blobs import Blob, Deduplicator, Form
 from affidavit.storage.entry_lines import members
 from affidavit.storage.fleet import Ceilings, Draft
@@ -42,6 +43,15 @@ _OF_RUNS = """
     SELECT {} FROM unnest($1::text[], $2::text[]) AS wanted(tenant, run_id)
     JOIN affidavit.{} USING (tenant, run_id)
 """
+_OPEN_RUNS = _OF_RUNS.format(
+    f"""{", ".join(OpenRun._fields)}, host, charged, unsettled, (
+        SELECT json_agg(json_build_array(seq, at_us, kind, body, hash) ORDER BY seq)
+        FROM affidavit.events
+        WHERE NOT paused AND (tenant, run_id) = (open_runs.tenant, open_runs.run_id)
+            AND seq > charged AND kind = ANY($3::text[])
+    )""",
+    "open_runs",
+)
 
 
 @define
@@ -260,9 +270,9 @@ class Committer:
             return
         link, wanted = self._link, [list(column) for column in zip(*keys, strict=True)]
         found = dict.fromkeys(keys, RunRows())
-        query = _OF_RUNS.format(f"{', '.join(OpenRun._fields)}, status, host", "open_runs")
-        for *run, status, host in link.rows(query, *wanted):
-            found[run[0], run[1]] = RunRows(OpenRun(*run), status, host)
+        for *run, host, charged, unsettled, later in link.rows(_OPEN_RUNS, *wanted, [*KINDS]):
+            uncharged = tuple(Entry(run[0], run[1], *entry) for entry in later or ())
+            found[run[0], run[1]] = RunRows(OpenRun(*run), host, charged, unsettled, uncharged)
         query = _OF_RUNS.format(", ".join(OpenRequest._fields), "open_requests")
         for request in map(OpenRequest._make, link.rows(query, *wanted)):
             rows = found[request[:2]]

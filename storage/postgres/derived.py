@@ -8,8 +8,6 @@ commit's nth event is -n.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from decimal import Decimal
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,15 +18,21 @@ from affidavit.contracts.quotas.tally import Charge, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import (
+    LONGEST_KEY,
     OPEN_REQUESTS,
     OPEN_RUNS,
     SESSION_APPENDS,
     OpenRequest,
     OpenRun,
     read_field,
+    run_start,
 )
-from affidavit.contracts.record.ledger import usd_units
-from affidavit.contracts.refusals import Refusal
+from affidavit.contracts.summaries.charges import (
+    AMOUNTS,
+    charged,
+)
+from affidavit.contracts.summaries.charges import KINDS as CHARGED_KINDS
+from affidavit.contracts.summaries.charges import Charge as Spent
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps_text, loads
 from affidavit.contracts.vocabulary import Period
@@ -36,7 +40,11 @@ from affidavit.storage.maintenance import ERASED_KIND
 
 Made: TypeAlias = defaultdict[str, list[Any]]
 _STARTED, _SEALED, _INTENT = e.RunStarted.kind, e.RunSealed.kind, e.CallIntent.kind
-_OF_OPEN_RUNS = OPEN_RUNS.kinds | OPEN_REQUESTS.kinds | {_SEALED}
+_OF_OPEN_RUNS = OPEN_RUNS.kinds | OPEN_REQUESTS.kinds | CHARGED_KINDS | {_SEALED}
+MOST_UNCHARGED = 32
+"""A run's spending is written at a pause, at its seal, and after so many events that change it."""
+_UNSETTLED_BYTES = 100
+"""About what one call takes. Those are written each time, so a run with many waits for longer."""
 _QUOTA_CHANGES = (e.QuotaSet.kind, e.QuotaRemoved.kind)
 _NUL = re.compile(r"(?<!\\)((?:\\\\)*)\\u0000")
 
@@ -45,8 +53,11 @@ class RunRows(NamedTuple):
     """What the derived tables hold of one open run."""
 
     run: OpenRun | None = None
-    status: str | None = None
     host: int | None = None
+    charged: int = 0
+    unsettled: str | None = None
+    uncharged: tuple[Entry, ...] = ()
+    """Its entries past the seq `charged` that change its spending. A paused run has none."""
     requests: tuple[OpenRequest, ...] = ()
     charges: tuple[Charge, ...] = ()
     start: Entry | None = None
@@ -112,56 +123,101 @@ def derive(
 
 
 def as_json(made: Mapping[str, Sequence[Any]]) -> str | None:
-    if not (filled := {table: rows for table, rows in made.items() if rows}):
-        return None
-    text = dumps_text(filled)
+    filled = {table: rows for table, rows in made.items() if rows}
+    return json_text(filled) if filled else None
+
+
+def json_text(value: object) -> str:
+    text = dumps_text(value)
     return _NUL.sub(r"\1\\ufffd", text) if "\\u0000" in text else text  # jsonb can't hold one.
 
 
 def _open_run_after(
     made: Made, rows: RunRows, position: int, entry: Entry, host: int | None
 ) -> RunRows:
-    kind, run = entry.kind, rows.run
+    kind = entry.kind
     if kind == _SEALED:
-        if run is not None:
-            made["seals"].append(_seal(run, position, entry))
+        if rows.run is not None:
+            status = read_field(entry, str, "status")
+            _charge(made, rows, {"sealed": position, "sealed_us": entry.at_us, "status": status})
         return RunRows(charges=rows.charges, start=rows.start)
     if kind in OPEN_REQUESTS.kinds:
         rows = rows._replace(requests=OPEN_REQUESTS.after(rows.requests, position, entry))
-    if kind not in OPEN_RUNS.kinds:
+    if kind in OPEN_RUNS.kinds:
+        rows = _run_after(made, rows, position, entry, host)
+    if rows.run is None:
         return rows
-    if not (found := OPEN_RUNS.after((run,) if run else (), position, entry)):
+    if kind in CHARGED_KINDS:
+        rows = rows._replace(uncharged=(*rows.uncharged, entry))
+    most = 1 if rows.run and rows.run.paused else _most_uncharged(rows.unsettled)
+    if len(rows.uncharged) < most:
         return rows
-    run, status, runner = found[0], rows.status, rows.host
-    if kind == _STARTED:
-        about = {"flow": run.flow, "session": run.session, "labels": run.labels}
-        place = {"tenant": run.tenant, "run_id": run.run_id, "position": position}
-        made["runs"].append({**place, **about, "at_us": entry.at_us, "mode": run.mode or ""})
-    if kind in (_STARTED, e.RunResumed.kind):
-        status, runner = None, host
-    elif kind == e.RunPaused.kind:
-        status, runner = read_field(entry, str, "status"), None
-    return rows._replace(run=run, status=status, host=runner)
+    return rows._replace(charged=entry.seq, unsettled=_charge(made, rows, {}), uncharged=())
 
 
-def _seal(run: OpenRun, position: int, entry: Entry) -> dict[str, object]:
-    row = {"tenant": run.tenant, "position": run.started}
-    with suppress(Refusal, ArithmeticError, KeyError, TypeError, ValueError):
-        body = loads(entry.body)
-        row["status"] = str(body["status"])
-        totals = dict(body["totals"])
-        usd = usd_units(Decimal(totals.get("usd", 0)))
-        row |= {"tokens": str(int(totals.get("tokens", 0))), "usd": str(usd)}
-    return {**row, "sealed": position, "sealed_us": entry.at_us}
+def _most_uncharged(unsettled: str | None) -> int:
+    return MOST_UNCHARGED + len(unsettled or "") // _UNSETTLED_BYTES
+
+
+def _run_after(made: Made, rows: RunRows, position: int, entry: Entry, host: int | None) -> RunRows:
+    if not (found := OPEN_RUNS.after((rows.run,) if rows.run else (), position, entry)):
+        return rows
+    if entry.kind == _STARTED:
+        start, tenant = run_start(entry), entry.tenant
+        place = {"tenant": tenant, "run_id": entry.run_id, "position": position}
+        made["runs"].append({**place, **start._asdict(), "at_us": entry.at_us})
+        names = [(True, start.flow or ""), *((False, key) for key in start.labels)]
+        made["names"] += [(tenant, *name) for name in names if 0 < len(name[1]) <= LONGEST_KEY]
+    runner = host if entry.kind in (_STARTED, e.RunResumed.kind) else rows.host
+    return rows._replace(run=found[0], host=None if entry.kind == e.RunPaused.kind else runner)
+
+
+def _charge(made: Made, rows: RunRows, changes: dict[str, Any]) -> str | None:
+    """Add what is uncharged, with other `changes` to the row in `runs`. Gives the `unsettled`."""
+    run = rows.run
+    assert run is not None
+    charges, unsettled = charged(rows.unsettled, rows.uncharged)
+    if charges:
+        made["run_charges"] += charge_rows(run.tenant, run.started, run.flow, run.mode, charges)
+        changes |= _totals(charges)
+    if changes:
+        made["run_changes"].append({"tenant": run.tenant, "position": run.started, **changes})
+    return unsettled
+
+
+def charge_rows(
+    tenant: str, started: int | None, flow: str | None, mode: str | None, charges: Iterable[Spent]
+) -> list[dict[str, Any]]:
+    """For `run_charges`."""
+    groups: dict[tuple[str, str | None, int | None], list[Spent]] = {}
+    for charge in charges:
+        groups.setdefault((charge.tool, charge.model, charge.unread), []).append(charge)
+    rows = []
+    for (tool, model, unread), group in groups.items():
+        row = {"tenant": tenant, "started": started, "flow": flow, "mode": mode, **_totals(group)}
+        row |= {"tool": tool, "model": model} | ({} if unread is None else {"unread": unread})
+        if row["first_us"] != row["last_us"]:
+            tries = (",".join(map(str, (each.sent_us, *each[3:8]))) for each in group)
+            row["tries"] = f"[[{'],['.join(tries)}]]"
+        rows.append(row)
+    return rows
+
+
+def _totals(charges: Sequence[Spent]) -> dict[str, Any]:
+    """Amounts go as text, since they may pass 64 bits. Estimates are left out if there are none."""
+    times, _, _, *amounts, _ = zip(*charges, strict=True)
+    sums = dict(zip(AMOUNTS, map(sum, amounts), strict=True))
+    stated = {name: str(n) for name, n in sums.items() if n or not name.startswith("estimated")}
+    return {"first_us": min(times), "last_us": max(times), **stated}
 
 
 def _note_changes(made: Made, key: RunKey, before: RunRows, after: RunRows) -> None:
-    if before[:3] != after[:3]:
+    if before[:4] != after[:4]:
         if before.run:
             made["old_open_runs"].append(key)
         if after.run:
-            row = {**after.run._asdict(), "status": after.status, "host": after.host}
-            made["open_runs"].append(row)
+            row = {"host": after.host, "charged": after.charged, "unsettled": after.unsettled}
+            made["open_runs"].append(after.run._asdict() | row)
     if before.requests != after.requests:
         old, new = set(before.requests), set(after.requests)
         made["old_open_requests"] += [request.position for request in old - new]

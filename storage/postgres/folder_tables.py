@@ -14,7 +14,7 @@ from affidavit.contracts.quotas.rules import LENGTHS_US, period_around
 from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SessionAppend
 from affidavit.contracts.vocabulary import Period
 from affidavit.storage.local import notices
-from affidavit.storage.local.tables import indexes, keys, sessions
+from affidavit.storage.local.tables import indexes, keys, sessions, summaries
 from affidavit.storage.local.tables.quotas import use_key
 from affidavit.storage.notices import NoticeProgress, Owed
 from affidavit.storage.postgres.keys import holder_after
@@ -134,6 +134,7 @@ def fill(link: Link, mirror: Mirror) -> None:
     connection.execute(_MERGE_USE)
     connection.execute(_PLACES)
     indexes.fill(connection, (OPEN_RUNS.table, OPEN_REQUESTS.table))
+    summaries.fill(connection)
     connection.execute(f"INSERT INTO session_signals BY NAME {sessions.SIGNALS} ORDER BY position")
     for rows in pages(link, "session_appends", APPEND_COLUMNS, "position"):
         append_rows(connection, "session_appends", [row for row in rows if row[2] <= end])

@@ -8,6 +8,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import UNWOKEN_MODES
+from affidavit.contracts.summaries.charges import AMOUNTS
 from affidavit.contracts.summaries.listings import (
     MOST_NAMES,
     PERSONS_KINDS,
@@ -19,7 +20,6 @@ from affidavit.contracts.summaries.listings import (
     Selection,
     unknown_start,
 )
-from affidavit.contracts.summaries.spending import KINDS, Stretch
 from affidavit.contracts.values.jsontext import dumps_text
 from affidavit.contracts.vocabulary import LINKED_MODES, Status
 from affidavit.storage.maintenance import ERASURE_CHAIN
@@ -29,8 +29,6 @@ from affidavit.storage.postgres.link import Link
 
 EVENT_COLUMNS = ", ".join(Entry._fields)
 _REQUESTS = "affidavit.open_requests AS request JOIN affidavit.open_runs USING (tenant, run_id)"
-_CHARGED_EVENTS = 2_000
-_STRETCH_EVENTS = 100_000
 
 
 class Conditions:
@@ -52,6 +50,9 @@ class Conditions:
         if value is not None:
             self._parts.append(condition.format(self.bound(value)))
 
+    def require(self, condition: str) -> None:
+        self._parts.append(condition)
+
     def one_of(self, column: str, texts: Iterable[str] | None) -> None:
         self.add(f"{column} = ANY({{}}::text[])", None if texts is None else [*map(str, texts)])
 
@@ -61,6 +62,11 @@ class Conditions:
     def has_labels(self, labels: Labels) -> None:
         for pair in labels:
             self.add("strpos(labels, {}) > 0", label_text(pair))
+
+    def has_label_values(self, labels: Labels) -> None:
+        """The same for the table `runs`, which has them as an object."""
+        for key, value in labels:
+            self.add(f"labels ->> {self.bound(key)}::text = {{}}", value)
 
 
 def label_text(pair: tuple[str, str]) -> str:
@@ -152,21 +158,9 @@ class RunQueries:
         limit: int | None,
     ) -> tuple[str, ...]:
         where = Conditions()
-        where.add("tenant = {}", tenant)
         where.add("position <= {}", self.last_position())
         where.add("position < {}", None if before is None else self._start_of(tenant, before))
-        _of_kind(where, selection)
-        where.add("starts_with(run_id, {})", selection.prefix or None)
-        where.add("session = {}", selection.session)
-        where.has_labels(selection.labels)
-        where.add("at_us >= {}", selection.since_us)
-        where.add("at_us < {}", selection.until_us)
-        due = "position IN (SELECT started FROM affidavit.open_runs WHERE due_us <= {})"
-        where.add(due, selection.due_by_us)
-        runs = "affidavit.runs"
-        if statuses := selection.statuses:
-            where.one_of("status", statuses)
-            runs = _with_status(where.bound([*running]), statuses)
+        runs = selected_runs(where, tenant, selection, running, with_status=False)
         query = f"""
             SELECT run_id FROM {runs} WHERE {where}
             ORDER BY position DESC LIMIT {where.bound(limit)}
@@ -183,16 +177,12 @@ class RunQueries:
         raise unknown_start(run_id)
 
     def names(self, tenant: str) -> Names:
-        def distinct(name: str) -> tuple[str, ...]:
-            query = f"""
-                SELECT DISTINCT name COLLATE "C"
-                FROM (SELECT {name} AS name FROM affidavit.runs WHERE tenant = $1) AS named
-                WHERE name IS NOT NULL ORDER BY 1 LIMIT {MOST_NAMES}
-            """
-            return self._link.column(query, tenant)
-
-        keys = distinct("json_array_elements(labels::json) ->> 0")
-        return Names(flows=distinct("flow"), label_keys=keys)
+        query = f"""
+            SELECT name FROM affidavit.names WHERE tenant = $1 AND is_flow = $2
+            ORDER BY name LIMIT {MOST_NAMES}
+        """
+        flows, keys = (self._link.column(query, tenant, is_flow) for is_flow in (True, False))
+        return Names(flows=flows, label_keys=keys)
 
     def unpaused_runs(self) -> tuple[RunKey, ...]:
         query = """
@@ -272,38 +262,8 @@ class RunQueries:
         targets = [link_target(e.Cited.kind, artifact_id) for artifact_id in artifact_ids]
         return self._link.column(query, tenant, targets, [*map(str, LINKED_MODES)])
 
-    def charges(
-        self, tenant: str, after: int, end: int, period_us: tuple[int, int] | None
-    ) -> Stretch:
-        if period_us is not None:
-            query = """
-                SELECT position FROM affidavit.events
-                WHERE position > $1 AND position <= $2 AND at_us >= $3 AND at_us < $4
-                    AND tenant || '' = $5 AND kind = 'call.intent'
-                ORDER BY position LIMIT 1
-            """
-            last = min(after + _STRETCH_EVENTS, end)
-            if not (found := self._link.column(query, after, last, *period_us, tenant)):
-                return Stretch((), last)
-            after += (found[0] - 1 - after) // _CHARGED_EVENTS * _CHARGED_EVENTS
-        last = min(after + _CHARGED_EVENTS, end)
-        query = f"""
-            SELECT {EVENT_COLUMNS} FROM affidavit.events
-            WHERE position > $1 AND position <= $2 AND tenant || '' = $3 AND kind = ANY($4::text[])
-            ORDER BY position
-        """
-        rows = self._link.rows(query, after, last, tenant, [*KINDS])
-        return Stretch(tuple(map(Entry._make, rows)), last)
-
     def run_starts(self, runs: Collection[RunKey]) -> list[Entry]:
         return run_starts(self._link, runs)
-
-    def starts(self, tenant: str, run_ids: tuple[str, ...]) -> tuple[Entry, ...]:
-        return tuple(run_starts(self._link, {(tenant, run_id) for run_id in run_ids}))
-
-    def dropped_since(self, tenant: str, since_us: int) -> int:
-        query = "SELECT count(*) FROM affidavit.erased_runs WHERE tenant = $1 AND dropped_us >= $2"
-        return int(self._link.value(query, tenant, since_us))
 
     def tenants(self) -> tuple[str, ...]:
         query = """
@@ -321,23 +281,43 @@ class RunQueries:
         return self._link.column("SELECT name FROM affidavit.secrets ORDER BY name")
 
 
-def _of_kind(where: Conditions, selection: Selection) -> None:
+def selected_runs(
+    where: Conditions,
+    tenant: str,
+    selection: Selection,
+    running: Collection[str],
+    *,
+    with_status: bool,
+) -> str:
+    """Adds the selection's conditions, and gives the table that they are for."""
+    where.add("tenant = {}", tenant)
     where.add("flow = {}", selection.flow)
     if selection.modes:
         where.one_of("mode", selection.modes)
     else:
         where.none_of("mode", LINKED_MODES)
-
-
-def _with_status(running: str, statuses: Collection[str]) -> str:
-    """The table `runs`, with open ones' status. Few are open, so those alone may be quicker."""
-    join = "LEFT JOIN" if any(Status(status).sealed for status in statuses) else "JOIN"
+    where.add("starts_with(run_id, {})", selection.prefix or None)
+    where.add("session = {}", selection.session)
+    where.has_label_values(selection.labels)
+    where.add("at_us >= {}", selection.since_us)
+    where.add("at_us < {}", selection.until_us)
+    due = "position IN (SELECT started FROM affidavit.open_runs WHERE due_us <= {})"
+    where.add(due, selection.due_by_us)
+    statuses = selection.statuses
+    if not (statuses or with_status):
+        return "affidavit.runs"
+    where.one_of("status", statuses or None)
+    are_sealed = {Status(status).sealed for status in statuses}
+    if are_sealed == {True}:
+        return "affidavit.runs"
+    # Few runs are open, so those alone may be quicker.
+    join = "JOIN" if are_sealed == {False} else "LEFT JOIN"
     return f"""(
         SELECT runs.tenant, runs.position, at_us, runs.run_id, runs.mode, runs.flow, runs.session,
-            runs.labels, coalesce(
-                runs.status, open.status,
-                CASE WHEN runs.run_id = ANY({running}::text[]) THEN 'running' ELSE 'interrupted' END
-            ) AS status
+            runs.labels, {", ".join(AMOUNTS)}, coalesce(runs.status, open.status, CASE
+                WHEN runs.run_id = ANY({where.bound([*running])}::text[]) THEN 'running'
+                ELSE 'interrupted'
+            END) AS status
         FROM affidavit.runs {join} affidavit.open_runs AS open ON started = runs.position
     ) AS runs"""
 

@@ -28,6 +28,7 @@ from affidavit.storage.postgres.payloads import PayloadQueries
 from affidavit.storage.postgres.queries import RunQueries
 from affidavit.storage.postgres.quotas import QuotaQueries
 from affidavit.storage.postgres.sessions import SessionQueries
+from affidavit.storage.postgres.summaries import SummaryQueries
 from affidavit.storage.protocols import PayloadStore
 
 _READABLE = ("store.readonly", "store.denied", "store.full")
@@ -46,6 +47,7 @@ _POST = """
 
 class PostgresStore(
     RunQueries,
+    SummaryQueries,
     SessionQueries,
     KeyQueries,
     QuotaQueries,

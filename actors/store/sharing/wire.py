@@ -27,12 +27,13 @@ from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSig
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import (
+    Activity,
     DueSelection,
     Names,
     RequestSelection,
     Selection,
 )
-from affidavit.contracts.summaries.spending import Stretch
+from affidavit.contracts.summaries.spending import Spending, SpendingSelection
 from affidavit.contracts.values.codec import decode, encode
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.values.typecheck import mismatch
@@ -61,7 +62,7 @@ CARRIED = GenericAlias(
         *(Entry, Payload, sm.Stored, ForwardedRequest, Due, NewSecret),
         *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Names),
-        Stretch,
+        *(Activity, Spending, SpendingSelection),
         *(QuotaSet, QuotaRemoved, QuotaTenants, Shortage),
         *(Holder, Lookup),
         *(NextSeal, SealRange, SessionSignalled),

@@ -18,11 +18,11 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import ITEMS
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.sessions import Append, Reading
-from affidavit.contracts.summaries.listings import Selection
-from affidavit.contracts.summaries.spending import KINDS, Tally
+from affidavit.contracts.summaries.charges import charged
 from affidavit.contracts.values.converter import structure
 from affidavit.contracts.values.jsontext import dumps, loads
 from affidavit.contracts.vocabulary import Effect
@@ -55,11 +55,11 @@ class Stored:
     @property
     def spent(self) -> Usage:
         """On every try of its fresh calls."""
-        tally = Tally("tool", Selection(modes=(self.fold.started.mode.value,)))
-        tally.add(entry for entry in self.entries.entries if entry.kind in KINDS)
-        groups = (g for g in tally.spending(0).groups if g.key in self.fold.started.fresh)
+        charges, _ = charged(None, self.entries.entries)
         each = (
-            Usage(calls=g.calls, tokens=g.tokens, usd=g.usd, estimated=g.estimated) for g in groups
+            Usage(calls=1, tokens=c.tokens, usd=dollars(c.usd), estimated=bool(c.estimated_calls))
+            for c in charges
+            if c.tool in self.fold.started.fresh
         )
         return sum(each, Usage())
 

@@ -8,7 +8,7 @@ from attrs import frozen
 from affidavit.storage.disk import Disk
 from affidavit.storage.entry_lines import members
 from affidavit.storage.local.journal import JournalCommit
-from affidavit.storage.local.tables import indexes, keys, places, quotas
+from affidavit.storage.local.tables import indexes, keys, places, quotas, summaries
 from affidavit.storage.local.tables.payloads import PayloadRow, unstored
 from affidavit.storage.sql import Connection, append_rows
 
@@ -56,6 +56,7 @@ def insert_commits(
     if has_indexes:
         new_payloads = range(tip.payloads + 1, tip.payloads + len(blobs) + 1)
         append_rows(connection, "run_places", places.rows_for(event_rows, new_payloads))
+        summaries.keep(connection, commits, tip.events)
         indexes.keep(connection, commits, tip.events)
         quotas.keep(connection, commits)
         keys.keep(connection, commits)

@@ -1,20 +1,22 @@
 """Listing runs, newest first, and counting them."""
 
 from collections.abc import Collection
-from typing import Any
 
 from attrs import frozen
 
 from affidavit.contracts.summaries.listings import (
     MOST_NAMES,
+    Activity,
+    Count,
     Names,
     Selection,
+    activity_of,
+    period_us,
     unknown_start,
 )
-from affidavit.contracts.vocabulary import LINKED_MODES, Status
-from affidavit.storage.sql import Connection, has_labels, one_of
-
-_FIRST_WINDOW_EVENTS = 20_000
+from affidavit.contracts.vocabulary import LINKED_MODES
+from affidavit.storage.local.tables.summaries import SUMS, Tables
+from affidavit.storage.sql import Connection, literal, one_of
 
 
 @frozen
@@ -22,120 +24,88 @@ class RunFilter:
     tenant: str
     selection: Selection
     running: Collection[str]
+    tables: Tables
     open_runs: str
+    """SQL for the rows of that index."""
+
+    def as_sql(self, *, with_status: bool) -> str:
+        """The selected rows of `run_starts`, to follow a FROM."""
+        wanted, runs = self.selection, self.tables.starts
+        conditions = [
+            f"tenant = {literal(self.tenant)}",
+            one_of("mode", wanted.modes) if wanted.modes else f"NOT {one_of('mode', LINKED_MODES)}",
+            *(f"{label_value(key)} = {literal(value)}" for key, value in wanted.labels),
+        ]
+        optional = {
+            "starts_with(run_id, {})": wanted.prefix or None,
+            "flow = {}": wanted.flow,
+            "session = {}": wanted.session,
+            "at_us >= {}": wanted.since_us,
+            "at_us < {}": wanted.until_us,
+        }
+        conditions += [test.format(literal(to)) for test, to in optional.items() if to is not None]
+        if wanted.due_by_us is not None:
+            due = f"SELECT started FROM {self.open_runs} WHERE due_us <= {wanted.due_by_us:d}"
+            conditions.append(f"started IN ({due})")
+        if with_status or wanted.statuses:
+            conditions.append(one_of("status", wanted.statuses or None))
+            running = literal("\n".join(self.running))
+            runs = f"""(
+                SELECT run.*, coalesce(seal.status, open.status, if(
+                    run_id IN (SELECT unnest(string_split({running}, chr(10)))),
+                    'running', 'interrupted'
+                )) AS status
+                FROM {runs} AS run LEFT JOIN {self.tables.seals} AS seal USING (started)
+                LEFT JOIN (SELECT started, status FROM {self.open_runs}) AS open USING (started)
+            )"""
+        return f"(FROM {runs} WHERE {' AND '.join(conditions)})"
+
+
+def label_value(key: str) -> str:
+    return f"label_values[list_position(label_keys, {literal(key)})]"
 
 
 def run_ids(
-    connection: Connection, wanted: RunFilter, end: int, before: str | None, limit: int | None
+    connection: Connection, wanted: RunFilter, before: str | None, limit: int | None
 ) -> list[str]:
-    """It looks back from `end` in widening windows, to read little."""
-    high = end + 1 if before is None else _start_of(connection, wanted.tenant, before)
-    if limit is None:
-        return _started_between(connection, wanted, 0, high, None)
-    found: list[str] = []
-    width = _FIRST_WINDOW_EVENTS
-    while high > 1 and len(found) < limit:
-        found += _started_between(connection, wanted, high - width, high, limit - len(found))
-        high, width = high - width, width * 8
-    return found
+    earlier = "true" if before is None else f"started < {_start_of(connection, wanted, before)}"
+    query = f"""
+        SELECT run_id FROM {wanted.as_sql(with_status=False)} WHERE {earlier}
+        ORDER BY started DESC {"" if limit is None else f"LIMIT {min(limit, 2**60):d}"}
+    """
+    return [run_id for (run_id,) in connection.execute(query).fetchall()]
 
 
-def _start_of(connection: Connection, tenant: str, run_id: str) -> int:
-    query = "SELECT position FROM events WHERE run_id = ? AND tenant = ? AND kind = 'run.started'"
-    for (position,) in connection.execute(query, [run_id, tenant]).fetchall():
-        return int(position)
+def _start_of(connection: Connection, runs: RunFilter, run_id: str) -> int:
+    query = f"SELECT started FROM {runs.tables.starts} WHERE run_id = ? AND tenant = ?"
+    for (started,) in connection.execute(query, [run_id, runs.tenant]).fetchall():
+        return int(started)
     raise unknown_start(run_id)
 
 
-def _started_between(
-    connection: Connection, runs: RunFilter, low: int, high: int, limit: int | None
-) -> list[str]:
-    wanted = runs.selection
-    values: dict[str, Any] = {"tenant": runs.tenant, "low": low, "high": high, "most": limit}
-    mode = "coalesce(try(body ->> 'mode'), '')"
-    conditions = [
-        f"list_contains($modes, {mode})" if wanted.modes else f"NOT {one_of(mode, LINKED_MODES)}"
-    ]
-    if wanted.modes:
-        values["modes"] = list(map(str, wanted.modes))
-    if wanted.prefix:
-        conditions.append("starts_with(run_id, $prefix)")
-        values["prefix"] = wanted.prefix
-    if wanted.flow is not None:
-        conditions.append("try(body ->> '$.flow.name') = $flow")
-        values["flow"] = wanted.flow
-    if wanted.session is not None:
-        conditions.append("try(body ->> 'session') = $session")
-        values["session"] = wanted.session
-    if wanted.labels:
-        conditions.append(has_labels(wanted.labels))
-    for name, test, at_us in (("since", ">=", wanted.since_us), ("until", "<", wanted.until_us)):
-        if at_us is not None:
-            conditions.append(f"at_us {test} ${name}")
-            values[name] = at_us
-    if wanted.due_by_us is not None:
-        due = f"SELECT started FROM {runs.open_runs} WHERE due_us <= {wanted.due_by_us:d}"
-        conditions.append(f"position IN ({due})")
-    if wanted.statuses:
-        only_open = not any(Status(status).sealed for status in wanted.statuses)
-        conditions.append(_AMONG_THE_OPEN if only_open else f"run_id IN ({_WITH_STATUS})")
-        values |= {"statuses": list(map(str, wanted.statuses)), "running": list(runs.running)}
+def activity(connection: Connection, wanted: RunFilter) -> Activity:
+    query = f"SELECT min(at_us), max(at_us) FROM {wanted.as_sql(with_status=False)}"
+    [(first_us, last_us)] = connection.execute(query).fetchall()
+    length_us = period_us((last_us or 0) - (first_us or 0))
     query = f"""
-        SELECT run_id FROM events
-        WHERE kind = 'run.started' AND tenant = $tenant AND position >= $low AND position < $high
-            AND {" AND ".join(conditions)}
-        ORDER BY position DESC LIMIT $most
-    """
-    return [run_id for (run_id,) in connection.execute(query, values).fetchall()]
-
-
-_WITH_STATUS = """
-    SELECT run_id FROM (
-        SELECT run_id, arg_max_null(
-            CASE WHEN kind IN ('run.paused', 'run.sealed') THEN try(body ->> 'status') END, seq
-        ) AS status
-        FROM events
-        WHERE kind IN ('run.started', 'run.resumed', 'run.paused', 'run.sealed')
-            AND tenant = $tenant AND position >= $low
-        GROUP BY run_id
-    )
-    WHERE list_contains($statuses, coalesce(
-        status, if(run_id IN (SELECT unnest($running::VARCHAR[])), 'running', 'interrupted')
-    ))
-"""
-
-# Few runs are open, and telling which needs no body to be read.
-_AMONG_THE_OPEN = """
-    position IN (
-        WITH open AS (
-            SELECT run_id, min(position) AS first, max(position) AS last,
-                arg_max(kind, seq) AS last_kind
-            FROM events
-            WHERE kind IN ('run.started', 'run.resumed', 'run.paused', 'run.sealed')
-                AND tenant = $tenant AND position >= $low
-            GROUP BY run_id HAVING last_kind <> 'run.sealed'
-        ), paused AS (
-            SELECT position AS last, try(body ->> 'status') AS status FROM events
-            WHERE kind = 'run.paused' AND position >= $low
+        WITH runs AS MATERIALIZED (
+            SELECT started, at_us // {length_us} * {length_us} AS start_us, flow, status
+            FROM {wanted.as_sql(with_status=True)}
         )
-        SELECT first FROM open LEFT JOIN paused USING (last)
-        WHERE list_contains($statuses, coalesce(
-            status, if(run_id IN (SELECT unnest($running::VARCHAR[])), 'running', 'interrupted')
-        ))
-    )
-"""
+        SELECT start_us, flow, status, count(*), {SUMS} FROM runs LEFT JOIN (
+            SELECT started, {SUMS} FROM {wanted.tables.charges} SEMI JOIN runs USING (started)
+            GROUP BY started
+        ) USING (started) GROUP BY start_us, flow, status
+    """
+    return activity_of(map(Count.of, connection.execute(query).fetchall()), length_us)
 
 
-def names(connection: Connection, tenant: str) -> Names:
+def names(connection: Connection, tables: Tables, tenant: str) -> Names:
     def distinct(name: str) -> tuple[str, ...]:
         query = f"""
-            SELECT DISTINCT name
-            FROM (SELECT {name} AS name FROM events WHERE kind = 'run.started' AND tenant = ?)
+            SELECT DISTINCT name FROM (SELECT {name} AS name FROM {tables.starts} WHERE tenant = ?)
             WHERE name IS NOT NULL ORDER BY name LIMIT {MOST_NAMES}
         """
         return tuple(found for (found,) in connection.execute(query, [tenant]).fetchall())
 
-    return Names(
-        flows=distinct("try(body ->> '$.flow.name')"),
-        label_keys=distinct("unnest(try(body ->> '$.labels[*][0]'))"),
-    )
+    return Names(flows=distinct("flow"), label_keys=distinct("unnest(label_keys)"))

@@ -155,18 +155,57 @@ CREATE TABLE affidavit.runs (
     at_us bigint NOT NULL,
     run_id text COLLATE "C" NOT NULL,
     mode text NOT NULL,
-    flow text,
+    flow text COLLATE "C",
     session text COLLATE "C",
-    labels text,
     sealed bigint,
     sealed_us bigint,
-    status text,
+    status text COLLATE "C",
+    -- The totals of its rows in `run_charges`.
+    first_us bigint,
+    last_us bigint,
+    calls integer,
     tokens numeric,
     usd numeric,
+    estimated_calls integer,
+    estimated_usd numeric,
+    labels jsonb,
     PRIMARY KEY (tenant, position)
 );
 CREATE INDEX ON affidavit.runs (tenant, session, position) WHERE session IS NOT NULL;
 CREATE INDEX ON affidavit.runs (tenant, sealed) WHERE sealed IS NOT NULL;
+
+-- What some events of a run add to its spending on one tool and model, by the rule in
+-- `contracts/summaries/charges.py`. `started` is the run's position.
+CREATE TABLE affidavit.run_charges (
+    started bigint NOT NULL,
+    first_us bigint NOT NULL,
+    last_us bigint NOT NULL,
+    calls integer NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    mode text COLLATE "C",
+    flow text COLLATE "C",
+    tool text COLLATE "C" NOT NULL,
+    model text COLLATE "C",
+    tokens numeric NOT NULL,
+    usd numeric NOT NULL,
+    estimated_calls integer,
+    estimated_usd numeric,
+    unread bigint,
+    -- JSON with the time and amounts of each try, unless all were sent at one time.
+    tries text
+);
+CREATE INDEX ON affidavit.run_charges (started);
+CREATE INDEX ON affidavit.run_charges (tool, started);
+CREATE INDEX ON affidavit.run_charges (model, started);
+CREATE INDEX ON affidavit.run_charges (unread) WHERE unread IS NOT NULL;
+
+-- The flows and label keys that runs have had. They outlive a drop.
+CREATE TABLE affidavit.names (
+    tenant text COLLATE "C",
+    is_flow boolean,
+    name text COLLATE "C",
+    PRIMARY KEY (tenant, is_flow, name)
+);
 
 CREATE TABLE affidavit.open_runs (
     tenant text COLLATE "C",
@@ -186,6 +225,9 @@ CREATE TABLE affidavit.open_runs (
     -- What its pause says, or else the host that is running it, if any is.
     status text,
     host bigint,
+    -- `run_charges` has its events up to this `seq`, and `unsettled` is what the rule goes on from.
+    charged bigint NOT NULL DEFAULT 0,
+    unsettled text,
     PRIMARY KEY (tenant, run_id)
 );
 -- No other index begins with `tenant`, since a plan that was made while the table was empty might

@@ -90,6 +90,7 @@ BEGIN
     SELECT position, commit_number, tenant, run_id, seq, hash FROM affidavit.events
     WHERE position IN (SELECT unnest(leaving));
     DELETE FROM affidavit.runs WHERE tenant = its_tenant AND position IN (SELECT unnest(leaving));
+    DELETE FROM affidavit.run_charges WHERE started IN (SELECT unnest(leaving));
     DELETE FROM affidavit.links WHERE tenant = its_tenant AND position IN (SELECT unnest(leaving));
     IF made ? 'erased_runs' THEN
         PERFORM affidavit.add_rows(jsonb_build_object('erased_runs', made -> 'erased_runs'), 0);

@@ -67,6 +67,13 @@ RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN given < 0 THEN base - given ELSE given END
 $$;
 
+-- The sum of one amount of those `tries`, in a row of `run_charges`, that were sent in a period.
+CREATE OR REPLACE FUNCTION affidavit.part(tries text, place integer, since bigint, until bigint)
+RETURNS numeric LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT coalesce(sum((try ->> place)::numeric), 0) FROM jsonb_array_elements(tries::jsonb) AS try
+    WHERE (try -> 0)::bigint >= since AND (try -> 0)::bigint < until
+$$;
+
 -- `made` is what `derived.py` makes of some events, and `base` the position before the first.
 CREATE OR REPLACE FUNCTION affidavit.add_rows(made jsonb, base bigint) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
@@ -75,18 +82,42 @@ DECLARE
     one_run record;
 BEGIN
     IF made ? 'runs' THEN
-        INSERT INTO affidavit.runs
+        INSERT INTO affidavit.runs (tenant, position, at_us, run_id, mode, flow, session, labels)
         SELECT tenant, affidavit.placed(position, base), at_us, run_id, mode, flow, session, labels
         FROM jsonb_populate_recordset(NULL::affidavit.runs, made -> 'runs');
     END IF;
-    IF made ? 'seals' THEN
-        FOR one_run IN SELECT * FROM jsonb_populate_recordset(NULL::affidavit.runs, made -> 'seals')
+    IF made ? 'names' THEN
+        INSERT INTO affidavit.names
+        SELECT value ->> 0, (value -> 1)::boolean, value ->> 2
+        FROM jsonb_array_elements(made -> 'names') ON CONFLICT DO NOTHING;
+    END IF;
+    IF made ? 'run_changes' THEN
+        FOR one_run IN
+            SELECT * FROM jsonb_populate_recordset(NULL::affidavit.runs, made -> 'run_changes')
         LOOP
             UPDATE affidavit.runs
             SET sealed = affidavit.placed(one_run.sealed, base), sealed_us = one_run.sealed_us,
-                status = one_run.status, tokens = one_run.tokens, usd = one_run.usd
+                status = one_run.status,
+                first_us = least(first_us, one_run.first_us),
+                last_us = greatest(last_us, one_run.last_us),
+                calls = coalesce(calls + one_run.calls, calls, one_run.calls),
+                tokens = coalesce(tokens + one_run.tokens, tokens, one_run.tokens),
+                usd = coalesce(usd + one_run.usd, usd, one_run.usd),
+                estimated_calls = coalesce(
+                    estimated_calls + one_run.estimated_calls, estimated_calls,
+                    one_run.estimated_calls
+                ),
+                estimated_usd = coalesce(
+                    estimated_usd + one_run.estimated_usd, estimated_usd, one_run.estimated_usd
+                )
             WHERE tenant = one_run.tenant AND position = affidavit.placed(one_run.position, base);
         END LOOP;
+    END IF;
+    IF made ? 'run_charges' THEN
+        INSERT INTO affidavit.run_charges
+        SELECT affidavit.placed(started, base), first_us, last_us, calls, tenant, mode, flow, tool,
+            model, tokens, usd, estimated_calls, estimated_usd, unread, tries
+        FROM jsonb_populate_recordset(NULL::affidavit.run_charges, made -> 'run_charges');
     END IF;
     IF made ? 'old_open_runs' THEN
         FOR one_run IN SELECT * FROM jsonb_array_elements(made -> 'old_open_runs') LOOP
@@ -98,7 +129,7 @@ BEGIN
         INSERT INTO affidavit.open_runs
         SELECT tenant, run_id, affidavit.placed(position, base), changed_us, flow, fingerprint,
             mode, session, labels, paused, due_us, affidavit.placed(queued, base),
-            affidavit.placed(started, base), runnable, status, host
+            affidavit.placed(started, base), runnable, status, host, charged, unsettled
         FROM jsonb_populate_recordset(NULL::affidavit.open_runs, made -> 'open_runs');
     END IF;
     IF made ? 'old_open_requests' THEN

@@ -12,7 +12,6 @@ from affidavit.contracts.record.chain import next_entry
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import dollars
 from affidavit.contracts.vocabulary import Cut, Effect, Lack, Mode, RequestKind, Status
-from affidavit.storage.local.tables import charges
 from tests.host.runtime.spent import COLUMNS, figures, spent
 from tests.storage.either import opened, sql
 from tests.storage.records import refused
@@ -64,8 +63,7 @@ async def test_spending_is_grouped_and_filtered_with_the_dearest_first(runtime):
     assert not (await runtime.spending()).total.estimated
 
 
-async def test_a_call_counts_when_it_was_sent_and_before_its_run_has_ended(runtime, monkeypatch):
-    monkeypatch.setattr(charges, "STRETCH_EVENTS", 2)
+async def test_a_call_counts_when_it_was_sent_and_before_its_run_has_ended(runtime):
     flow = answering(asks=True)
     run = await runtime.run(flow, labels=ANN)
     assert (await runtime.spending()).total.usd == Decimal("0.1")
@@ -171,8 +169,7 @@ async def test_erased_runs_count_and_dropped_ones_are_reported(runtime, tmp_path
 
 
 @pytest.mark.slow
-async def test_a_runtime_that_does_not_hold_the_store_gets_the_same(runtime, store, monkeypatch):
-    monkeypatch.setattr(charges, "STRETCH_EVENTS", 2)
+async def test_a_runtime_that_does_not_hold_the_store_gets_the_same(runtime, store):
     async with af.open_runtime(store) as second:
         run = await second.run(answering(asks=True), labels=ANN)
         assert await second.spending(by="label:customer") == await runtime.spending(
@@ -254,8 +251,7 @@ def history(draw, name):
 
 
 @pytest.mark.slow
-async def test_spending_the_view_and_the_ledger_agree_on_any_history(store, monkeypatch):
-    monkeypatch.setattr(charges, "STRETCH_EVENTS", 17)
+async def test_spending_the_view_and_the_ledger_agree_on_any_history(store):
     draw, entries, folds = random.Random(1), [], {}
     running = {f"run{n}": history(draw, f"run{n}") for n in range(300)}
     latest = dict.fromkeys(running)

@@ -24,7 +24,7 @@ def store(request, opened):
             run.event("request.opened", id="a", request_kind="approval")
             for run in (answered, sealed)
         ),
-        answered.event("request.opened", id="b", request_kinds=("question",)),
+        answered.event("request.opened", id="b", request_kind="question"),
         timer.event("request.opened", id="c", request_kind="timer"),
         *(run.event("run.paused", status="waiting") for run in (answered, resumed, sealed)),
         *(run.event("run.paused", status="waiting", due_us=LATER) for run in (timer, dry)),
