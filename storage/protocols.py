@@ -32,7 +32,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
-    Activity,
+    Counted,
     DueRun,
     DueSelection,
     Names,
@@ -139,7 +139,7 @@ class Queries(Protocol):
         One that is neither paused nor sealed is interrupted, unless it is among `running`.
         """
 
-    def activity(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Activity:
+    def count(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Counted:
         """The runs that `run_ids` gives, by when they started, with all that they have spent."""
 
     def unpaused_runs(self) -> tuple[RunKey, ...]:

@@ -14,7 +14,7 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSignalled, Shortage
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.summaries.listings import Activity, RunnableRun, Selection
+from affidavit.contracts.summaries.listings import Counted, RunnableRun, Selection
 from affidavit.storage.maintenance import Erasure, ErasureReport
 from affidavit.storage.notices import OwedBatch, Tenants
 from affidavit.storage.protocols import (
@@ -214,10 +214,10 @@ class ListRuns:
 
 @frozen
 class CountRuns:
-    """As `Queries.activity`, for which the actor knows which runs are running."""
+    """As `Queries.count`, for which the actor knows which runs are running."""
 
     tenant: str
-    reply: Reply[Activity]
+    reply: Reply[Counted]
     selection: Selection
 
 

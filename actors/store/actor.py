@@ -36,7 +36,7 @@ from affidavit.contracts.quotas.rules import QUOTA_CHAIN, is_news
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry, next_entry
 from affidavit.contracts.refusals import Refusal, archived_run
-from affidavit.contracts.summaries.listings import Activity, RunnableRun
+from affidavit.contracts.summaries.listings import Counted, RunnableRun
 from affidavit.storage.failures import DISK_CODES
 from affidavit.storage.notices import OwedBatch
 from affidavit.storage.protocols import ERASED, Notifications, ParkedSelection, RunLocks, Store
@@ -367,9 +367,9 @@ class StoreActor:
             tenant, selection, running=running, before=message.before, limit=message.limit
         )
 
-    def _count_runs(self, message: sm.CountRuns) -> Activity:
+    def _count_runs(self, message: sm.CountRuns) -> Counted:
         running = self._peers.running(message.tenant)
-        return self._store.activity(message.tenant, message.selection, running=running)
+        return self._store.count(message.tenant, message.selection, running=running)
 
     def _find_abandoned(self, asked: sm.FindAbandoned) -> tuple[int, tuple[RunnableRun, ...]]:
         end, runs = self._store.runnable_runs(asked.tenants, asked.flows, asked.seen_position)

@@ -1,25 +1,172 @@
-"""The viewer's list of runs in a store of 100,000, over loopback."""
+"""Every page of the viewer over loopback, in a month's store of 100,000 runs, of either kind."""
 
 import json
+import random
+import re
 import statistics
 import subprocess
 import sys
 import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
 from apart import apart
+from database import Schema, server, store_in
 
+import affidavit as af
+from affidavit.contracts.record.chain import Entry, entry_hash
+from affidavit.storage.local.store import FolderStore
 from limits import Figure
-from limits.history import fill, id_of
+from limits.history import id_of
 
+RUNS = 100_000
+WAITING_SHARE = 10
+"""One run in so many waits for an approval."""
+CUSTOMERS = 5_000
+DAYS = 30
+LIMIT_MS = 200
 PAGES = {
     "the list": "",
-    "the list, where no run has the status": "?status=rejected",
     "the list, halfway down": "?before={middle}",
-    "spend and outcomes, after the first time": "activity",
+    "the list of waiting runs": "?status=waiting",
+    "the list of one flow": "?flow=research",
+    "the list of one session": "?session={session}",
+    "the list of one customer": "?label=customer=c42",
+    "the list, no run has the status": "?status=cancelled",
+    "the list, no run has the flow": "?flow=nothing",
+    "the list, no run has the label": "?label=customer=nobody",
+    "the charts": "activity",
+    "the charts of one plan": "activity?label=plan=pro",
     "the inbox": "inbox",
+    "the inbox, halfway down": "inbox?offset={half_of_inbox}",
+    **{
+        f"spending by {by}{period}": f"spending?by={by}{since}"
+        for by in ("flow", "tool", "model", "label:customer")
+        for period, since in (("", ""), (", for a week", "&since={week_ago}"))
+    },
+    "the runs that used one tool": "spending?by=tool&key=think",
+    "the runs of one flow, by cost": "spending?by=flow&key=support",
     "one run": "run?id={middle}",
+    "one session": "session?id={session}",
 }
+
+_COST = "0.00271828"
+"""Each copy of a run has other costs in its place."""
+
+
+def _priced(model):
+    return {
+        "effect": "model",
+        "reserve": af.Cost(tokens=4_000, usd="0.05", model=model),
+        "cost": lambda _: af.Cost(tokens=1_200, usd=_COST, model=model),
+    }
+
+
+@af.tool(**_priced("large-1"))
+async def think(prompt: str) -> str:
+    return f"An answer to: {prompt}"
+
+
+@af.tool(**_priced("small-1"))
+async def summarize(text: str) -> str:
+    return text[:40]
+
+
+@af.tool(effect="read", reserve=af.Cost(usd="0.002"))
+async def search(query: str) -> list[str]:
+    return [f"A page about {query}"]
+
+
+@af.tool(effect="read")
+async def look_up(order: int) -> dict[str, int]:
+    return {"order": order, "cents": 4_200}
+
+
+@af.tool(effect="write", approval=True)
+async def refund(order: int, cents: int) -> None: ...
+
+
+support, research, refunds = af.Flow("support"), af.Flow("research"), af.Flow("refunds")
+
+
+@support.step(tools=[think, look_up, search])
+async def reply(ctx: af.Context) -> str:
+    order = await look_up(7)
+    pages = await search(await think(f"Where is {order}?"))
+    await ctx.session.append({"role": "assistant", "content": (answer := await think(pages[0]))})
+    return answer
+
+
+@research.step(tools=[think, search, summarize])
+async def report() -> str:
+    pages = await search(await think("What should be searched for?"))
+    return await think(await summarize(pages[0]))
+
+
+@refunds.step(tools=[think, look_up, refund])
+async def refunded() -> None:
+    order = await look_up(7)
+    await think(f"Is {order} to be refunded?")
+    await refund(**order)
+
+
+def _originals(place):
+    """Real runs, by flow, for copies to be made of. Their payloads serve the copies too."""
+    labels = {"customer": "CUSTOMER", "plan": "PLAN"}
+    with af.open_sync_runtime(place) as runtime:
+        runtime.set_quota(af.Quota("monthly", usd="1000", per="customer", period="month"), by="ops")
+        runs = [
+            runtime.run(support, labels=labels, session="SESSION"),
+            runtime.run(research, labels=labels),
+            runtime.run(refunds, labels=labels),
+        ]
+    assert [run.status for run in runs] == ["accepted", "accepted", "waiting"]
+    return {run.flow: run.id for run in runs}
+
+
+def _copies(originals, runs):
+    """Each run's entries. Six in ten are the turns of a session, in which one customer has six."""
+    draw, first_us = random.Random(0), (time.time_ns() // 1000) - DAYS * 86_400 * 10**6
+    for number in range(runs):
+        session, turn = divmod(number, WAITING_SHARE)
+        original = originals["support" if turn < 6 else "research" if turn < 9 else "refunds"]
+        customer = session % CUSTOMERS if turn < 6 else draw.randrange(CUSTOMERS)
+        words = {
+            "CUSTOMER": f"c{customer}",
+            "PLAN": "free" if customer % 4 else "pro",
+            "SESSION": f"chat-{session}",
+            '"number":0': f'"number":{turn}',
+        }
+        run_id, link, entries = id_of(number), "", []
+        start_us = first_us + number * (DAYS * 86_400 - 60) * 10**6 // runs
+        for tenant, _, seq, _, kind, body, _ in original:
+            if kind == "call.receipt":
+                body = body.replace(_COST, str(Decimal(draw.randrange(1_000, 9_999)) / 10**6))
+            elif kind == "run.started" or kind.startswith("session."):
+                body = re.sub("|".join(words), lambda found, words=words: words[found[0]], body)
+            columns = tenant, run_id, seq, start_us + seq * 500_000, kind, body
+            entries.append(Entry(*columns, link := entry_hash(link, *columns)))
+        yield entries
+
+
+def fill(place, runs):
+    """Copies go straight to the store, which is ten times as fast as running each."""
+    from tests.postgres.stores import opened_host
+
+    run_ids = _originals(place)
+    opening = closing(FolderStore.open(place)) if isinstance(place, Path) else opened_host(place)
+    with opening as store:
+        originals = {flow: store.entries("default", run_id) for flow, run_id in run_ids.items()}
+        copies = _copies(originals, runs)
+        while entries := [*chain(*islice(copies, 50))]:
+            for run in () if isinstance(place, Path) else {entry[:2] for entry in entries}:
+                store.locks.release(run)  # With the commit, as a host does at a run's end.
+            store.write(entries, [])
 
 
 def _milliseconds(address):
@@ -29,18 +176,36 @@ def _milliseconds(address):
     return (time.perf_counter() - began) * 1000
 
 
-def many_runs(share, folder, _):
-    runs, store = round(100_000 * share), folder / "store"
-    apart(fill, store, 1, runs)
-    command = [sys.executable, "-m", "affidavit", "ui", "--json", "--port", "0", "--store", store]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
-        try:
-            url = json.loads("".join(iter(viewer.stdout.readline, "}\n")) + "}")["url"]
-            first = _milliseconds(url + "activity")
-            yield Figure(f"{runs:,} runs: spend and outcomes, the first time", first, "ms")
-            for what, page in PAGES.items():
-                address = url + page.format(middle=id_of(runs // 2))
-                times = [_milliseconds(address) for _ in range(5)]
-                yield Figure(f"{runs:,} runs: {what}", statistics.median(times), "ms")
-        finally:
-            viewer.terminate()
+def timed_pages(place, runs, kind):
+    """Each page has a viewer of its own, so that its first load is the first since opening."""
+    week_ago = datetime.now(UTC) - timedelta(days=7)
+    names = {
+        "middle": id_of(runs // 2),
+        "session": f"chat-{runs // 2 // WAITING_SHARE}",
+        "half_of_inbox": runs // WAITING_SHARE // 2,
+        "week_ago": quote(f"{week_ago:%Y-%m-%dT%H:%M}"),
+    }
+    command = [sys.executable, "-m", "affidavit", "ui", "--json", "--port", "0", "--store", place]
+    for what, page in PAGES.items():
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
+            try:
+                url = json.loads("".join(iter(viewer.stdout.readline, "}\n")) + "}")["url"]
+                first, *later = [_milliseconds(url + page.format(**names)) for _ in range(6)]
+            finally:
+                viewer.terminate()
+        yield Figure(f"{runs:,} in {kind}: {what}, first", first, "ms", LIMIT_MS)
+        yield Figure(f"{runs:,} in {kind}: {what}", statistics.median(later), "ms", LIMIT_MS)
+
+
+def many_runs(share, folder, options):
+    runs = round(RUNS * share)
+    apart(fill, folder / "store", runs)
+    yield from timed_pages(folder / "store", runs, "a folder")
+    with server(options.postgres) as url, Schema(url) as schema:
+        apart(fill, store_in(schema), runs)
+        # As autovacuum would have, in the month that these runs stand for.
+        tables = schema.execute(
+            f"SELECT tablename FROM pg_tables WHERE schemaname = '{schema.name}'"
+        )
+        schema.execute(f"VACUUM ANALYZE {', '.join(f'{schema.name}.{name}' for (name,) in tables)}")
+        yield from timed_pages(store_in(schema), runs, "PostgreSQL")

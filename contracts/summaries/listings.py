@@ -144,6 +144,13 @@ class Count(NamedTuple):
         return cls(start_us, flow, status, runs, *(int(each or 0) for each in sums))
 
 
+@frozen
+class Counted:
+    length_us: int
+    """Of a period."""
+    counts: tuple[Count, ...]
+
+
 @frozen(kw_only=True)
 class Period:
     start: datetime
@@ -170,10 +177,10 @@ def period_us(span_us: int) -> int:
     return next(fitting, _LENGTHS_SECONDS[-1]) * 10**6
 
 
-def activity_of(counts: Iterable[Count], length_us: int) -> Activity:
+def activity_of(counted: Counted) -> Activity:
     groups: dict[int, list[Count]] = {}
-    for count in counts:
-        groups.setdefault(count.start_us // length_us * length_us, []).append(count)
+    for count in counted.counts:
+        groups.setdefault(count.start_us, []).append(count)
     periods = []
     for start_us, group in sorted(groups.items()):
         runs: Counter[str] = Counter()
@@ -190,4 +197,6 @@ def activity_of(counts: Iterable[Count], length_us: int) -> Activity:
             )
         )
     flows = sorted({count.flow for group in groups.values() for count in group if count.flow})
-    return Activity(period_seconds=length_us // 10**6, periods=tuple(periods), flows=tuple(flows))
+    return Activity(
+        period_seconds=counted.length_us // 10**6, periods=tuple(periods), flows=tuple(flows)
+    )

@@ -28,6 +28,7 @@ from affidavit.contracts.summaries.listings import (
     Activity,
     Names,
     Selection,
+    activity_of,
     listed_text,
     text_refs,
     unread_text,
@@ -271,7 +272,8 @@ class Reader:
         return await self._system.query(Queries.replay_ids, self.tenant, run_id)
 
     async def activity(self, selection: Selection) -> Activity:
-        return await self._system.ask_store(lambda r: sm.CountRuns(self.tenant, r, selection))
+        ask = partial(sm.CountRuns, self.tenant, selection=selection)
+        return activity_of(await self._system.ask_store(ask))
 
     async def names(self) -> Names:
         return await self._system.query(Queries.names, self.tenant)

@@ -22,7 +22,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
-    Activity,
+    Counted,
     DueRun,
     DueSelection,
     Names,
@@ -375,10 +375,10 @@ class FolderStore:
             wanted = self._run_filter(tenant, selection, running, with_charges=False)
             return tuple(dict.fromkeys(runs.run_ids(self._look_ups, wanted, before, limit)))
 
-    def activity(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Activity:
+    def count(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Counted:
         with self._reading():
             wanted = self._run_filter(tenant, selection, running, with_charges=True)
-            return runs.activity(self._look_ups, wanted)
+            return runs.count(self._look_ups, wanted)
 
     def _run_filter(
         self, tenant: str, selection: Selection, running: Collection[str], *, with_charges: bool

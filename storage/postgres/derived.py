@@ -178,7 +178,9 @@ def _charge(made: Made, rows: RunRows, changes: dict[str, Any]) -> str | None:
     assert run is not None
     charges, unsettled = charged(rows.unsettled, rows.uncharged)
     if charges:
-        made["run_charges"] += charge_rows(run.tenant, run.started, run.flow, run.mode, charges)
+        made["run_charges"] += charge_rows(
+            run.tenant, run.started, run.flow, run.mode or "", charges
+        )
         changes |= _totals(charges)
     if changes:
         made["run_changes"].append({"tenant": run.tenant, "position": run.started, **changes})

@@ -22,7 +22,7 @@ from affidavit.storage.local.journal import JournalTail
 from affidavit.storage.local.moving import Contents
 from affidavit.storage.maintenance import BackupReport
 from affidavit.storage.payload_stores import Spool
-from affidavit.storage.postgres import folder_tables, index_audit, mirror
+from affidavit.storage.postgres import folder_tables, index_audit, mirror, summary_audit
 from affidavit.storage.postgres.committer import Committer
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.link import Link
@@ -70,7 +70,8 @@ class PostgresMaintenance:
             return report
         problems = AuditProblems(tenant)
         with suppress(TooMany):
-            for owner, table in index_audit.misindexed(self._link, copy):
+            changed = index_audit.misindexed(self._link, copy)
+            for owner, table in changed + summary_audit.missummed(self._link, copy):
                 problems.add(owner, f"the index {table} was changed")
         return evolve(report, ok=not problems, problems=tuple(problems.listed()))
 

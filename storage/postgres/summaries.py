@@ -10,10 +10,9 @@ from typing import Any, TypeAlias, TypeVar
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.summaries.charges import AMOUNTS, KINDS, charged, unread_event
 from affidavit.contracts.summaries.listings import (
-    Activity,
     Count,
+    Counted,
     Selection,
-    activity_of,
     period_us,
 )
 from affidavit.contracts.summaries.spending import LABEL, Spending, SpendingSelection, spending_of
@@ -53,12 +52,12 @@ class SummaryQueries:
     _link: Link
     _follower: Follower
 
-    def activity(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Activity:
+    def count(self, tenant: str, selection: Selection, *, running: Collection[str]) -> Counted:
         def selected(where: Conditions, *, with_status: bool) -> str:
             where.add("position <= {}", self._follower.position)
             return selected_runs(where, tenant, selection, running, with_status=with_status)
 
-        def count(recent: _Recent) -> Activity:
+        def count_all(recent: _Recent) -> Counted:
             where = Conditions()
             runs = selected(where, with_status=False)
             query = f"SELECT min(at_us), max(at_us) FROM {runs} WHERE {where}"
@@ -75,9 +74,9 @@ class SummaryQueries:
                         ON started = position
                     WHERE {_among(where, "position", recent)} GROUP BY 1, 2, 3
                 """
-            return activity_of(map(Count.of, self._link.once(query, *where.values)), length_us)
+            return Counted(length_us, tuple(map(Count.of, self._link.once(query, *where.values))))
 
-        return self._in_snapshot(tenant, count)
+        return self._in_snapshot(tenant, count_all)
 
     def spending(self, tenant: str, wanted: SpendingSelection) -> Spending:
         def add_up(recent: _Recent) -> Spending:

@@ -27,7 +27,7 @@ from affidavit.contracts.record.events import QuotaRemoved, QuotaSet, SessionSig
 from affidavit.contracts.refusals import CODES, Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.summaries.listings import (
-    Activity,
+    Counted,
     DueSelection,
     Names,
     RequestSelection,
@@ -62,7 +62,7 @@ CARRIED = GenericAlias(
         *(Entry, Payload, sm.Stored, ForwardedRequest, Due, NewSecret),
         *(DueSelection, RequestSelection, Owed, OwedBatch, Owing),
         *(AuditReport, Erasure, ErasureReport, BackupReport, Selection, Names),
-        *(Activity, Spending, SpendingSelection),
+        *(Counted, Spending, SpendingSelection),
         *(QuotaSet, QuotaRemoved, QuotaTenants, Shortage),
         *(Holder, Lookup),
         *(NextSeal, SealRange, SessionSignalled),

@@ -6,11 +6,10 @@ from attrs import frozen
 
 from affidavit.contracts.summaries.listings import (
     MOST_NAMES,
-    Activity,
     Count,
+    Counted,
     Names,
     Selection,
-    activity_of,
     period_us,
     unknown_start,
 )
@@ -83,7 +82,7 @@ def _start_of(connection: Connection, runs: RunFilter, run_id: str) -> int:
     raise unknown_start(run_id)
 
 
-def activity(connection: Connection, wanted: RunFilter) -> Activity:
+def count(connection: Connection, wanted: RunFilter) -> Counted:
     query = f"SELECT min(at_us), max(at_us) FROM {wanted.as_sql(with_status=False)}"
     [(first_us, last_us)] = connection.execute(query).fetchall()
     length_us = period_us((last_us or 0) - (first_us or 0))
@@ -97,7 +96,7 @@ def activity(connection: Connection, wanted: RunFilter) -> Activity:
             GROUP BY started
         ) USING (started) GROUP BY start_us, flow, status
     """
-    return activity_of(map(Count.of, connection.execute(query).fetchall()), length_us)
+    return Counted(length_us, tuple(map(Count.of, connection.execute(query).fetchall())))
 
 
 def names(connection: Connection, tables: Tables, tenant: str) -> Names:

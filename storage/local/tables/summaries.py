@@ -87,8 +87,9 @@ def _add(connection: Connection, tables: Tables, events: Iterable[Placed], runs:
         runs[key] = started, unsettled
     for key in seals:
         del runs[key]
-    for table, its_rows in zip(tables, (starts, [*seals.values()], rows), strict=True):
-        append_rows(connection, table, its_rows)
+    append_rows(connection, tables.starts, starts)
+    append_rows(connection, tables.seals, [*seals.values()])
+    append_rows(connection, tables.charges, rows)
 
 
 def fill(connection: Connection) -> None:

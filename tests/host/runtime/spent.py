@@ -1,6 +1,12 @@
 from decimal import Decimal
 
-COLUMNS = {"flow": "flow", "tool": "tool", "model": "model", "label:customer": "labels['customer']"}
+COLUMNS = {
+    "flow": "flow",
+    "tool": "tool",
+    "model": "model",
+    "label:customer": "labels['customer']",
+    "run": "run_id",
+}
 
 
 def figures(spending):
@@ -18,6 +24,9 @@ async def spent(runtime, by="flow", **filters):
     for name, test in (("since", "sent_at >="), ("until", "sent_at <"), ("flow", "flow =")):
         if name in filters:
             conditions.append(f"{test} '{filters[name]}'")
+    if "within" in filters:
+        grouping, key = filters["within"]
+        conditions.append(COLUMNS[grouping] + (" IS NULL" if key is None else f" = '{key}'"))
     query = f"""
         SELECT {COLUMNS[by]}, count(*), sum(tokens), sum(usd), count(*) FILTER (estimated),
             coalesce(sum(usd) FILTER (estimated), 0)
@@ -25,5 +34,6 @@ async def spent(runtime, by="flow", **filters):
     """
     rows = (await runtime.sql(query, tenant=filters.get("tenant"))).rows
     assert figures(spending) == {row[0]: tuple(row[1:]) for row in rows}
+    assert spending.group_count == len(rows)
     assert spending.total.usd == sum((group.usd for group in spending.groups), Decimal(0))
     return {group.key: (group.calls, group.tokens, str(group.usd)) for group in spending.groups}

@@ -44,6 +44,7 @@ async def test_a_sessions_request_is_listed_until_its_deadline_even_with_no_host
         assert [request.run_id for request in await runtime.requests(session="chat")] == [run.id]
         await anyio.sleep(61)
         assert await runtime.requests() == []
+        assert await runtime.request_count() == 0
 
 
 @pytest.mark.slow

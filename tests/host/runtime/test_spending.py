@@ -163,7 +163,9 @@ async def test_erased_runs_count_and_dropped_ones_are_reported(runtime, tmp_path
     assert await spent(runtime, "label:customer") == {"ann": (2, 7, "0.102")}
     assert (await runtime.spending()).dropped_runs == 0
     await runtime.archive(tmp_path / "archive", drop=True, by="ops")
-    assert await spent(runtime) == {}
+    assert await spent(runtime) == await spent(runtime, "tool") == {}
+    assert (await runtime.activity()).periods == ()
+    assert (await runtime.audit()).ok
     assert (await runtime.spending()).dropped_runs == 1
     assert (await runtime.spending(since=datetime.now(UTC))).dropped_runs == 0
 
@@ -175,9 +177,16 @@ async def test_a_runtime_that_does_not_hold_the_store_gets_the_same(runtime, sto
         assert await second.spending(by="label:customer") == await runtime.spending(
             by="label:customer"
         )
+        assert await second.activity() == await runtime.activity()
+        assert await second.names() == af.Names(flows=("answering",), label_keys=("customer",))
+        assert await second.request_count(kind=["question", "approval"], labels=ANN) == 1
+        assert await spent(second, "run", within=("model", "big-1")) == {run.id: (1, 7, "0.10")}
         assert await spent(second, labels=ANN) == {"answering": (1, 7, "0.10")}
         assert [found.id for found in await second.runs(labels=ANN)] == [run.id]
         assert [found.run_id for found in await second.requests(labels=ANN)] == [run.id]
+        assert await second.runs(due=True) == await second.requests(offset=1) == []
+        await second.answer(run.id, "yes", by="ops")
+        assert [found.id for found in await second.runs(due=True)] == [run.id]
         await second.cancel(run.id)
         assert (await second.erase(labels=ANN, by="ops")).runs == (run.id,)
 
@@ -187,22 +196,31 @@ async def test_a_grouping_or_a_time_that_makes_no_sense_is_refused(runtime):
         await runtime.spending(by="customer")
     with refused("name.invalid", "label's key"):
         await runtime.spending(by="label:")
+    for within in ("tool", ("tool",), ("colour", "red"), ("tool", 1), ("tool", "\0")):
+        with refused("option.invalid"):
+            await runtime.spending(within=within)
+    for page in ({"limit": -1}, {"offset": -1}, {"offset": None}):
+        with refused("option.invalid", "whole number"):
+            await runtime.spending(**page)
+    assert (await runtime.spending(limit=2**63 - 1, offset=2**63 - 1)).groups == ()
     with refused("option.invalid", "time zone"):
         await runtime.spending(since=datetime(2025, 1, 1))
     assert (await runtime.spending()).total.usd == 0
 
 
 @pytest.mark.slow
-async def test_a_cost_that_cannot_be_read_is_refused_and_not_left_out(store):
+async def test_a_cost_that_is_made_unreadable_later_is_not_left_out(store):
     async with af.open_runtime(store) as runtime:
         await runtime.run(answering(), run_id="edited")
     sql(store, """UPDATE events SET body = replace(body, '"usd":"0.1"', '"usd":"free"')""")
     async with af.open_runtime(store) as runtime:
-        with refused("record.tampered", "'edited'"):
-            await runtime.spending()
+        assert (await runtime.spending()).total.usd == Decimal("0.102")
+        assert not (await runtime.audit()).ok
 
 
 NO_ROOM = e.Shortage("daily", "1", "calls", Lack.SPENT, *map(Decimal, (1, 1, 1)))
+GROUPS = [("flow", "flow1"), ("tool", "tool-a"), ("model", "a"), ("model", None)]
+GROUPS += [("label:customer", "bob"), ("label:customer", None)]
 COSTS = [
     af.Cost(),
     af.Cost(tokens=3),
@@ -268,7 +286,9 @@ async def test_spending_the_view_and_the_ledger_agree_on_any_history(store):
         elif not isinstance(event, e.RunSealed):
             folds[run_id].apply(event, at_us)
     with opened(store) as written:
-        written.write(entries, [])
+        for first in range(0, len(entries), 97):
+            written.write(entries[first : first + 97], [])
+            written.do_idle_work()
 
     accounts = [fold.accounts[""] for fold in folds.values()]
     calls, tokens, units = (
@@ -282,3 +302,9 @@ async def test_spending_the_view_and_the_ledger_agree_on_any_history(store):
             since, until = sorted(moment(draw.choice(entries).at_us) for _ in range(2))
             assert await spent(runtime, by)
             assert await spent(runtime, by, since=since, until=until)
+            for within in draw.sample(GROUPS, 2):
+                assert await spent(runtime, by, within=within, since=moment(draw.randrange(10**8)))
+        periods = (await runtime.activity()).periods
+        assert sum(sum(period.runs.values()) for period in periods) == len(folds)
+        assert sum(period.usd for period in periods) == total.usd
+        assert sum(period.estimated_calls for period in periods) == total.estimated_calls

@@ -25,7 +25,7 @@ def test_commits_span_runs_and_tenants_and_form_one_chain_that_outlives_a_close(
         assert store.audit(None, None).head == f"{store_id}:2:{link}"
         assert store.entries("acme", "r") == ours.entries
         assert store.entries("rival", "r") == theirs.entries
-        assert (store.last_position(), store.tenants()) == (4, ("acme", "rival"))
+        assert (store.runnable_runs(None, (), 0)[0], store.tenants()) == (4, ("acme", "rival"))
         assert not store.has_gap()
 
 

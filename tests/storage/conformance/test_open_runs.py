@@ -1,7 +1,7 @@
 import pytest
 
 from affidavit.contracts.record.indexes import AT_ONCE
-from affidavit.contracts.summaries.listings import DueSelection, RequestSelection
+from affidavit.contracts.summaries.listings import DueSelection, RequestSelection, Selection
 from affidavit.contracts.vocabulary import Mode
 from tests.storage.records import Run
 
@@ -24,8 +24,8 @@ def store(request, opened):
             run.event("request.opened", id="a", request_kind="approval")
             for run in (answered, sealed)
         ),
-        answered.event("request.opened", id="b", request_kind="question"),
-        timer.event("request.opened", id="c", request_kind="timer"),
+        answered.event("request.opened", id="b", request_kind="question", expires_us=LATER),
+        timer.event("request.opened", id="c", request_kind="timer", expires_us=LATER),
         *(run.event("run.paused", status="waiting") for run in (answered, resumed, sealed)),
         *(run.event("run.paused", status="waiting", due_us=LATER) for run in (timer, dry)),
         closed.event("run.paused", status="interrupted"),
@@ -76,12 +76,24 @@ def test_due_runs_come_in_order_and_only_until_they_were_seen(store):
     assert due(tenants=("rival",)) == due(other_plans=True) == due(tenants=()) == ()
 
 
+def test_runs_are_listed_by_whether_they_are_due(store):
+    def due(now_us, **options):
+        wanted = Selection(due_by_us=now_us, **options)
+        return store.run_ids("acme", wanted, running=(), before=None, limit=None)
+
+    assert due(LATER - 1) == due(LATER, session="chat") == ("answered",)
+    assert due(LATER) == due(LATER, statuses=("waiting",)) == ("dry", "timer", "answered")
+
+
 def test_open_requests_are_found_oldest_first(store):
     def found(tenant="acme", limit=9, offset=0, **options):
-        return store.open_requests(tenant, RequestSelection(now_us=0, **options), limit, offset)
+        wanted = RequestSelection(**{"now_us": LATER - 1} | options)
+        assert store.request_count(tenant, wanted) == len(store.open_requests(tenant, wanted, 9, 0))
+        return store.open_requests(tenant, wanted, limit, offset)
 
     question, timer = (11, "answered", "b"), (12, "timer", "c")
-    assert found() == (question, timer)
+    assert found() == found(kinds=("timer", "question")) == (question, timer)
+    assert found(now_us=LATER) == (timer,)
     assert found(limit=1) == found(session="chat") == found(kinds=("question",)) == (question,)
     assert found(labels=(("a", "b"), ("c", 'd"]'))) == (question,)
     assert found(after=11) == found(offset=1) == found(labels=(("b", "a"),)) == (timer,)

@@ -2,10 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from affidavit.contracts.summaries.listings import Selection
-from affidavit.contracts.summaries.spending import Stretch
+from affidavit.contracts.summaries.listings import Names, Selection
 from affidavit.contracts.vocabulary import Mode, Status
-from affidavit.storage.local.tables import runs as listing
 from tests.storage.records import Run, refused
 
 LIVES = {
@@ -18,8 +16,7 @@ LIVES = {
 
 
 @pytest.fixture
-def listed(store, monkeypatch):
-    monkeypatch.setattr(listing, "_FIRST_WINDOW_EVENTS", 2)
+def listed(store):
     runs = [Run(name) for name in LIVES]
     entries = [run.started("other" if run.id == "waits" else "refund") for run in runs]
     for run in runs:
@@ -120,17 +117,14 @@ def test_replays_are_found_by_their_source_newest_first(store):
     assert store.citing_runs("acme", ("r",)) == ()
 
 
-def test_charges_can_be_read(store):
-    runs = [Run("a"), Run("b"), Run("theirs", "rival"), Run("copy")]
+def test_the_names_of_flows_labels_and_secrets_are_found(store):
+    runs = [Run("a"), Run("b"), Run("theirs", "rival")]
+    runs[0].started("refund", labels=[["plan", "pro"], ["é", "1"]])
+    runs[1].started("Zed", mode="replay", labels=[["plan", "free"], ["Team", "x"]])
+    runs[2].started("other", labels=[["theirs", "1"]])
     for run in runs:
-        mode = "replay" if run.id == "copy" else "live"
-        run.started(mode=mode)
         run.event("secret.used", name=f"KEY_{run.tenant}")
-        totals = {"flow": "refund", "mode": mode, "tokens": 5, "usd": "100.25"}
-        run.event("run.sealed", status="accepted", totals=totals)
         store.write(run.entries, [])
-    assert store.last_position() == 12
-    assert store.charges("acme", 3, 9, None) == Stretch(tuple(runs[1].entries[::2]), 9)
-    assert store.charges("acme", 0, 12, (0, 2**62)) == Stretch((), 12)
-    assert store.starts("acme", ("b", "theirs")) == (runs[1].entries[0],)
+    assert store.names("acme") == Names(flows=("Zed", "refund"), label_keys=("Team", "plan", "é"))
+    assert store.names("nobody") == Names(flows=(), label_keys=())
     assert store.secret_names() == ("KEY_acme", "KEY_rival")
