@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from attrs import asdict, frozen
 
 from affidavit.contracts.limits import moment
-from affidavit.contracts.names import CHILD_MARK, join, last_segment, parent
+from affidavit.contracts.names import CHILD_MARK, join, last_segment, parent, step_name
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven, Input, RunStarted, Warned
 from affidavit.contracts.record.state import FlowState, Product, Record, StepState
@@ -259,6 +259,11 @@ class Origin:
     artifact_id: str
     cited: bool
     """A claim among the artifact's ancestors quotes it."""
+    text: str = ""
+    start: int | None = None
+    """Where `text` begins at `location`, in bytes."""
+    quotes: tuple[str, ...] = ()
+    """What those claims quote from it, whether or not that is in `text`."""
 
 
 @frozen(kw_only=True)
@@ -299,7 +304,7 @@ def stale_among(
 
 def reason_for(artifact: ArtifactRecord, flow: str) -> str:
     run = f"run {artifact.run_id} of flow {flow!r}"
-    maker = f"step {artifact.step!r} ({artifact.producer_role}) in {run}"
+    maker = f"step {step_name(artifact.step or '')!r} ({artifact.producer_role}) in {run}"
     if artifact.revises:
         return f"It is a revision of {artifact.revises}, made by {maker}."
     match artifact.scope:

@@ -1,8 +1,9 @@
 """Following artifacts to their sources and consumers, across runs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from affidavit.contracts.artifacts.origins import origins_of
 from affidavit.contracts.artifacts.records import (
     Artifact,
     ArtifactRecord,
@@ -38,11 +39,15 @@ class LineageReader:
 
     async def artifact(self, artifact_id: str, annotation: Any = None) -> Artifact:
         record = await self._record(artifact_id)
-        told = self._narrative(record)
+        told = _narrative(self._runs[record.run_id].record, record)
         payloads = await self._reader.checked_payloads({record.content_hash, *filter(None, [told])})
-        tree = loads(shown(payloads, record.content_hash, record.visibility))
-        value = decode_plain(tree) if annotation is None else decode(tree, annotation)
-        return with_payload(record, value, read_detail(payloads, told, record.visibility))
+        return _read(record, told, payloads, annotation)
+
+    async def artifacts(self, run: Record) -> list[Artifact]:
+        records = [(record, _narrative(run, record)) for record in artifacts_of(run)]
+        refs = {ref for record, told in records for ref in (record.content_hash, told) if ref}
+        payloads = await self._reader.checked_payloads(refs)
+        return [_read(record, told, payloads, None) for record, told in records]
 
     def mode_of(self, artifact_id: str) -> Mode:
         """The mode of the run that made an artifact, which must have been read already."""
@@ -120,12 +125,6 @@ class LineageReader:
             )
         return record
 
-    def _narrative(self, record: ArtifactRecord) -> Ref | None:
-        product = self._runs[record.run_id].record.products.get(split_id(record.id)[1])
-        return (
-            product.event.narrative if product and isinstance(product.event, ArtifactMade) else None
-        )
-
     async def _origins(self, line: list[ArtifactRecord]) -> tuple[Origin, ...]:
         """The dataset passages that the retrieval steps among these artifacts returned.
 
@@ -145,26 +144,20 @@ class LineageReader:
         retrievals, reasonings = outputs(StepKind.RETRIEVAL), outputs(StepKind.REASONING)
         payloads = await self._reader.payloads(r.content_hash for r in (*retrievals, *reasonings))
 
-        def parts(record: ArtifactRecord, *keys: str) -> Iterator[Mapping[str, Any]]:
-            return _objects_with(decode_plain(loads(payloads[record.content_hash])), set(keys))
+        def output(record: ArtifactRecord) -> object:
+            return decode_plain(loads(payloads[record.content_hash]))
 
-        quoted = {str(part["passage"]) for r in reasonings for part in parts(r, "passage", "quote")}
-        return tuple(
-            Origin(
-                dataset=str(part["dataset"]),
-                location=str(part["location"]),
-                hash=str(part["hash"]),
-                artifact_id=record.id,
-                cited=str(part["hash"]) in quoted,
-            )
-            for record in retrievals
-            for part in parts(record, "dataset", "location", "hash")
-        )
+        return origins_of([(r.id, output(r)) for r in retrievals], map(output, reasonings))
 
 
-def _objects_with(value: object, keys: set[str]) -> Iterator[Mapping[str, Any]]:
-    if isinstance(value, dict) and keys <= value.keys():
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _objects_with(inner, keys)
+def _narrative(run: Record, record: ArtifactRecord) -> Ref | None:
+    product = run.products.get(split_id(record.id)[1])
+    return product.event.narrative if product and isinstance(product.event, ArtifactMade) else None
+
+
+def _read(
+    record: ArtifactRecord, told: Ref | None, payloads: Mapping[Ref, bytes], annotation: Any
+) -> Artifact:
+    tree = loads(shown(payloads, record.content_hash, record.visibility))
+    value = decode_plain(tree) if annotation is None else decode(tree, annotation)
+    return with_payload(record, value, read_detail(payloads, told, record.visibility))

@@ -393,6 +393,11 @@ class Runtime:
         """The records of a run's inputs, outputs and other artifacts, in the order of its trace."""
         return artifacts_of((await self._reader(tenant).find(run_id)).record)
 
+    async def read_artifacts(self, run_id: str, *, tenant: str | None = None) -> list[Artifact]:
+        """As `artifacts`, each with its payload as plain data."""
+        reader = self._reader(tenant)
+        return await LineageReader(reader).artifacts((await reader.find(run_id)).record)
+
     async def evidence(self, run_id: str, *, tenant: str | None = None) -> list[Evidence]:
         reader = self._reader(tenant)
         return await LineageReader(reader).evidence((await reader.find(run_id)).record, None)

@@ -121,6 +121,7 @@ class SyncRuntime:
     diff = _blocking(Runtime.diff)
     artifact = _blocking(Runtime.artifact)
     artifacts = _blocking(Runtime.artifacts)
+    read_artifacts = _blocking(Runtime.read_artifacts)
     evidence = _blocking(Runtime.evidence)
     why = _blocking(Runtime.why)
     erase = _blocking(Runtime.erase)

@@ -15,7 +15,15 @@ _MOST_IN_A_LAYER = 4
 _MOST_LAYERS = 14
 _MOST_LAYERS_ACROSS = 4
 _MARGIN = 4
-_WORST_FIRST = ("failed", "suspended", "retrying", "running", "not started", "finished")
+_WORST_FIRST = (
+    "failed",
+    "child_failed",
+    "suspended",
+    "retrying",
+    "running",
+    "not started",
+    "finished",
+)
 
 
 @define(eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from affidavit.ui import answers
-from affidavit.ui.pages import artifact, diff, inbox, run, runs, session, spending, value
+from affidavit.ui.pages import artifact, diff, inbox, run, runs, session, source, spending, value
 from affidavit.ui.visit import Visit
 
 PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
@@ -12,6 +12,7 @@ PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
     "run": run.run,
     "artifact": artifact.artifact,
     "value": value.value,
+    "source": source.source,
     "diff": diff.diff,
     "session": session.session,
     "inbox": inbox.inbox,

@@ -25,6 +25,7 @@ _LOOKS = {
         ("good", "✓"): "accepted finished returned passed acceptable acceptable_with_warnings "
         "same better",
         ("bad", "✗"): "rejected failed cancelled denied unacceptable worse changed",
+        ("doubt", "!"): "child_failed",
         ("doubt", "?"): "non_certifiable unknown error unstable inconclusive",
         ("open", "●"): "running sent retrying",
         ("open", "‖"): "waiting interrupted suspended requested escalated",

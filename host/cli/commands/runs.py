@@ -91,7 +91,7 @@ async def show(invocation: Invocation, run: str, everything: bool, html: str | N
             return await show_report(invocation, runtime, run_id, everything, html)
         artifacts = await runtime.artifacts(run_id)
         if html is not None:
-            await _write_page(runtime, run_id, checked_path(html, "the page"))
+            await _write_page(runtime, run_id, checked_path(html, "the page"), everything)
             invocation.terminal.note(f"Wrote the page to {html}.")
     details = attrs.asdict(trace, recurse=False)
     data = attrs.asdict(details.pop("run"), recurse=False) | details | {"artifacts": artifacts}
@@ -99,10 +99,10 @@ async def show(invocation: Invocation, run: str, everything: bool, html: str | N
     return Outcome(data, view)
 
 
-async def _write_page(runtime: af.Runtime, run_id: str, path: Path) -> None:
+async def _write_page(runtime: af.Runtime, run_id: str, path: Path, everything: bool) -> None:
     from affidavit.ui.pages.run import run_file  # Other commands start faster without Jinja.
 
-    page = await run_file(runtime, run_id)
+    page = await run_file(runtime, run_id, everything=everything)
     with replacing(path) as file:
         file.write(page.encode())
 

@@ -1,100 +1,180 @@
 """One run's page, served or as a file: its steps, its gates and its findings."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 import affidavit as af
+from affidavit.contracts.artifacts.origins import origins_of
 from affidavit.contracts.budgets import DIMENSIONS
-from affidavit.contracts.names import CHILD_MARK
-from affidavit.contracts.refusals import CODES
-from affidavit.contracts.verdicts.arbitration import Bearing, bearing
-from affidavit.ui import graph, timeline
-from affidavit.ui.conversations import shown_step
+from affidavit.contracts.names import CHILD_MARK, CHILD_SEGMENT, join, last_segment, lineage, parent
+from affidavit.contracts.summaries.runs import child_id
+from affidavit.ui import graph
+from affidavit.ui.addresses import Wholes, step_link
+from affidavit.ui.gates import consequence, gates_of
+from affidavit.ui.outline import CallRow, Outline, Row, StepRow, preview
+from affidavit.ui.quotes import Links
 from affidavit.ui.templating import render
+from affidavit.ui.timeline import Axis
 from affidavit.ui.visit import Visit
 
-_JUDGED = ("check.", "policy.", "escalation.")
-_UNAUTHORISED = ("budget.", "call.denied", "entropy.")
 STEPS_ON_A_PAGE = 50
-_MOST_OPENED = 3
 _ALWAYS_SPENT = ("seconds", "steps", "calls")
 
-PASSED, FAILED, OPEN, UNTRIED = "passed", "failed", "waiting", "not reached"
+
+@frozen
+class View:
+    """Which part of the timeline is asked for."""
+
+    page: int | None = None
+    """`None` in a file, which has every step and row."""
+    prefix: str = ""
+    """Only the steps whose names begin so."""
+    step: str = ""
+    call: str = ""
+    """The id of a step or a call to open, on whichever page holds it."""
+    all_rows: bool = False
+    """Leave out none of that step's rows."""
 
 
 async def run(visit: Visit) -> str:
-    run_id, page = await visit.run_id(), visit.number("page", 1)
-    values = await run_values(visit.runtime, run_id, page, visit.query.get("steps", ""))
-    return await visit.render("run", **values)
+    run_id, query = await visit.run_id(), visit.query
+    view = View(
+        visit.number("page", 1),
+        query.get("steps", ""),
+        query.get("step", ""),
+        visit.text("call"),
+        all_rows=visit.text("rows") == "all",
+    )
+    return await visit.render("run", **await _values(visit.runtime, run_id, view, Wholes(run_id)))
 
 
-async def run_file(runtime: af.Runtime, run_id: str) -> str:
-    """With every step, and no script, form or link that leads out of it."""
-    return await render("run", served=False, **await run_values(runtime, run_id, None, ""))
+async def run_file(runtime: af.Runtime, run_id: str, *, everything: bool = False) -> str:
+    """With every step, and no script, form or link that leads out of it.
+
+    With `everything`, it has the artifacts' contents too, and no value is cut.
+    """
+    values = await _values(runtime, run_id, View(), Wholes(uncut=everything))
+    return await render("run", served=False, **values)
 
 
-async def run_values(
-    runtime: af.Runtime, run_id: str, page: int | None, prefix: str
-) -> dict[str, Any]:
-    """The timeline has those steps whose ids begin with `prefix`: one page of them, or all."""
+async def _values(runtime: af.Runtime, run_id: str, view: View, whole: Wholes) -> dict[str, Any]:
     trace = await runtime.trace(run_id)
     run, plan = trace.run, await runtime.recorded_plan(run_id)
-    linked = CHILD_MARK in run_id or run.mode in (af.Mode.JUDGMENT, af.Mode.EXPERIMENT)
+    linked = trace.path or run.mode in (af.Mode.JUDGMENT, af.Mode.EXPERIMENT)
     replays = [] if linked else await runtime.replays(run_id)
+    artifacts: Sequence[af.ArtifactRecord] = await (
+        runtime.read_artifacts(run_id) if whole.uncut else runtime.artifacts(run_id)
+    )
+    output_ids = {a.step: a.id for a in artifacts if a.scope is af.Scope.OUTPUT}
+    outline, axis, outputs = Outline(trace), Axis(trace, datetime.now(UTC)), _outputs(trace)
+    root_id = run_id.partition(CHILD_MARK)[0]
     policy = plan.manifest.policy if plan else None
-    steps = [step for step in trace.steps if step.id.startswith(prefix)]
-    troubled = [step for step in steps if timeline.is_troubled(step, run)]
-    pages = 1 if page is None else max(1, -(-len(steps) // STEPS_ON_A_PAGE))
-    opened = {step.id for step in (steps if len(steps) == 1 else troubled[:_MOST_OPENED])}
-    if page is not None and pages > 1:
-        page = min(page, pages)
-        steps.sort(key=lambda step: not timeline.is_troubled(step, run))
-        steps = steps[(page - 1) * STEPS_ON_A_PAGE : page * STEPS_ON_A_PAGE]
-    artifacts = await runtime.artifacts(run_id)
-    outputs = {a.step: a for a in artifacts if a.scope is af.Scope.OUTPUT}
-    budgets = {spec.id: spec.budget for spec in plan.manifest.steps} if plan else {}
+    budgets = {join(trace.path, s.id): s.budget for s in plan.manifest.steps} if plan else {}
+    spent = evolve(run.spent, seconds=run.spent.seconds + axis.unrecorded_seconds)
+    origins = _origins(trace, outputs, output_ids) if whole.id else ()
+    # A child that its parent took as accepted, in a run that isn't live.
+    went_well = trace.path and run.status is af.Status.NON_CERTIFIABLE and not run.failure
     return {
         "trace": trace,
         "run": run,
-        "gates": _gates(run, replays),
+        "run_id": run_id,
+        "root_id": root_id,
+        "state": run.verdict or ("finished" if went_well else run.status),
+        "caller": _caller(root_id, trace.path),
+        "whole": whole,
+        "gates": gates_of(run, replays),
         "replays": replays,
         "policy": policy,
-        "findings": [
-            (finding, _consequence(finding, policy))
-            for finding in sorted(run.findings, key=lambda f: (f.passed, f.engine == "builtin"))
-        ],
-        "spending": _spending(run.spent, run.budget),
-        "step_spending": lambda step: _spending(step.spent, budgets.get(step.id)),
-        "drawing": graph.draw(_parents(trace, plan), {s.id: s.status for s in trace.steps}),
+        "consequence": partial(consequence, policy=policy),
+        "spending": _spending(spent, run.budget),
+        "step_spending": lambda step: _spending(
+            evolve(step.spent, seconds=axis.seconds_of(step)), budgets.get(step.id)
+        ),
+        "drawing": graph.draw(_parents(outline, plan, run), {s.name: s.state for s in outline.top}),
         "box_size": (graph.WIDTH, graph.HEIGHT),
-        "axis": timeline.Axis(trace.steps),
-        "shown_step": shown_step,
-        "steps": steps,
-        "anchors": {step.id: f"step-{number}" for number, step in enumerate(trace.steps)},
-        "shown_steps": {step.id for step in steps},
-        "opened": opened,
-        "page": min(page or 1, pages),
-        "pages": pages,
-        "prefix": prefix,
+        "row_of": partial(_first_row, {row.name: row for row in outline.top}),
+        "outline": outline,
+        "axis": axis,
+        "preview": preview,
+        "view": view,
+        **_page(outline, view),
         "outputs": outputs,
-        "artifacts": [a for a in artifacts if a.scope is not af.Scope.OUTPUT],
+        "output_ids": output_ids,
+        "links": Links(origins) if origins else None,
+        "artifacts": [a for a in artifacts if a.scope not in (af.Scope.OUTPUT, af.Scope.INPUT)],
+        "input_ids": {
+            a.id.partition(CHILD_MARK)[2]: a.id for a in artifacts if a.scope is af.Scope.INPUT
+        },
+        "evidence": await runtime.evidence(run_id) if run.spent.evidence else [],
     }
 
 
-def _parents(trace: af.Trace, plan: af.Plan | None) -> Mapping[str, tuple[str, ...]]:
-    """The plan's steps, and those of the run's own that it lacks, as observed ones may be."""
-    parents = {node.id: node.parents for node in plan.order} if plan else {}
-    if trace.run.mode is af.Mode.OBSERVE or CHILD_MARK in trace.run.id:
-        parents = {}
-    depth = min((step.id.count("/") for step in trace.steps), default=0)
-    for step in trace.steps:
-        flow, slash, _ = step.id.rpartition("/")
-        if step.id not in parents and step.id.count("/") == depth:
-            sources = (flow + slash + name for name in step.sources)
-            parents[step.id] = tuple(name for name in sources if name in parents)
+def _page(outline: Outline, view: View) -> dict[str, Any]:
+    """Chooses the steps to show, and opens the rows that the reader is likely to want."""
+    asked: Row | None = outline.calls.get(view.call) or outline.steps.get(view.step)
+    around = list(asked.outward()) if asked else []
+    steps = [row for row in outline.top if row.name.startswith(view.prefix) or row in around]
+    page, pages = 1, 1 if view.page is None else max(1, -(-len(steps) // STEPS_ON_A_PAGE))
+    if view.page is not None and pages > 1:
+        steps.sort(key=lambda row: not row.is_troubled)
+        page = min(view.page, pages)
+        page = next((n // STEPS_ON_A_PAGE + 1 for n, s in enumerate(steps) if s in around), page)
+        steps = steps[(page - 1) * STEPS_ON_A_PAGE : page * STEPS_ON_A_PAGE]
+    if not isinstance(asked, CallRow):
+        outline.open_troubled(asked.rows if asked else steps)
+    for row in (*around, *(steps if len(steps) == 1 else ())):
+        row.is_open = True
+    return {"steps": steps, "page": page, "pages": pages, "asked": asked}
+
+
+def _first_row(rows: Mapping[str, StepRow], box: graph.Box) -> StepRow | None:
+    """Where a box leads: to a step in it that has started, and by choice one in trouble."""
+    started = [rows[name] for name in box.steps if name in rows]
+    return min(started, key=lambda row: not row.is_troubled, default=None)
+
+
+def _parents(outline: Outline, plan: af.Plan | None, run: af.Run) -> dict[str, tuple[str, ...]]:
+    """By name: the plan's steps, and those of the run's own that it lacks, as undos are."""
+    planned = plan.order if plan and run.mode is not af.Mode.OBSERVE else ()
+    parents = {node.id: node.parents for node in planned}
+    for row in outline.top:
+        if row.name not in parents:
+            writes = (outline.calls.get(call.undoes or "") for call in row.step.calls)
+            writers = (list(write.outward())[-1] for write in writes if write)
+            sources = (*row.step.sources, *(s.name for s in writers if isinstance(s, StepRow)))
+            parents[row.name] = tuple(name for name in sources if name in parents)
     return parents
+
+
+def _outputs(trace: af.Trace) -> dict[str, Any]:
+    """By step id, those of child flows included."""
+    flows = [(trace.path, trace.run.outputs), *((c.path, c.outputs) for c in trace.children)]
+    return {join(path, name): value for path, outputs in flows for name, value in outputs.items()}
+
+
+def _origins(
+    trace: af.Trace, outputs: Mapping[str, Any], ids: Mapping[str | None, str]
+) -> tuple[af.Origin, ...]:
+    """None for a replay or a sample, whose artifacts' ids are those of the run that it repeats."""
+    own = [step for step in trace.steps if step.id in outputs and not trace.run.mode.reruns]
+    return origins_of(
+        [(ids[step.id], outputs[step.id]) for step in own if step.kind is af.StepKind.RETRIEVAL],
+        [outputs[step.id] for step in own if step.kind is af.StepKind.REASONING],
+    )
+
+
+def _caller(root_id: str, path: str) -> tuple[str, str, str] | None:
+    """For a child flow: the run or child that ran it, the step there, and that step's address."""
+    if not path:
+        return None
+    outer = list(lineage(parent(path)))
+    flow = next(p for p in outer if not p or last_segment(p).startswith(CHILD_SEGMENT))
+    step, caller = outer[outer.index(flow) - 1], child_id(root_id, flow) if flow else root_id
+    return caller, last_segment(step), step_link(caller, step)
 
 
 def _spending(spent: af.Spent, budget: af.Budget | None) -> list[tuple[str, Any, Any]]:
@@ -105,86 +185,3 @@ def _spending(spent: af.Spent, budget: af.Budget | None) -> list[tuple[str, Any,
         for name, used, limit in rows
         if limit is not None or name in _ALWAYS_SPENT or (used and name in ("tokens", "usd"))
     ]
-
-
-@frozen
-class GateState:
-    gate: af.Gate
-    state: str
-    note: str
-
-
-def _gates(run: af.Run, replays: Sequence[af.ReplayReport]) -> list[GateState]:
-    """How the run stands at each of the six gates."""
-    code = run.failure.code if run.failure else ""
-    return [
-        GateState(af.Gate.RESOLUTION, PASSED, f"Plan {run.fingerprint[:12]} was admitted"),
-        GateState(af.Gate.AUTHORITY, *_authority(run, code)),
-        GateState(af.Gate.FINALIZATION, *_finalization(run, code)),
-        GateState(af.Gate.ARBITRATION, *_arbitration(run, code)),
-        # A record or payload that fails its hash is refused, and gets no page.
-        GateState(af.Gate.PERSISTENCE, PASSED, "The record matches its hashes"),
-        GateState(af.Gate.REPLAY, *_replay(code, replays)),
-    ]
-
-
-def _authority(run: af.Run, code: str) -> tuple[str, str]:
-    if code.startswith(_UNAUTHORISED) or (code in CODES and CODES[code][0] is af.Gate.AUTHORITY):
-        return FAILED, f"Stopped by {code}"
-    kinds = {request.kind for request in run.waiting_on} - {af.RequestKind.ESCALATION}
-    if any(kind.needs_a_person for kind in kinds):
-        return OPEN, "A person must answer"
-    if run.mode is af.Mode.OBSERVE:
-        return UNTRIED, "The work was done elsewhere"
-    if run.mode is af.Mode.UNSAFE:
-        return "unknown", "Guarantees were dropped"
-    return PASSED, "Every call sent was allowed" + ("" if run.status.sealed else " so far")
-
-
-def _finalization(run: af.Run, code: str) -> tuple[str, str]:
-    if not run.status.sealed:
-        return UNTRIED, "The run is still open"
-    if code == "trace.incomplete":
-        return FAILED, "The trace is incomplete"
-    return PASSED, "The trace is closed"
-
-
-def _arbitration(run: af.Run, code: str) -> tuple[str, str]:
-    if any(request.kind is af.RequestKind.ESCALATION for request in run.waiting_on):
-        return OPEN, "A person must decide"
-    if code.startswith(_JUDGED) and code != "policy.effect":
-        return FAILED, f"Decided by {code}"
-    if run.status is af.Status.ACCEPTED:
-        return PASSED, "The policy accepts it"
-    if not run.status.sealed:
-        return UNTRIED, "The run is still open"
-    return (UNTRIED, "It was stopped first") if code else ("unknown", "Only a live run is accepted")
-
-
-def _replay(code: str, replays: Sequence[af.ReplayReport]) -> tuple[str, str]:
-    if code == "resume.diverged":
-        return FAILED, "A resume left the record"
-    if not replays:
-        return UNTRIED, "It has not been replayed"
-    verdict = replays[0].verdict
-    state = {af.Verdict.UNACCEPTABLE: FAILED, af.Verdict.NON_CERTIFIABLE: "unknown"}
-    return state.get(verdict, PASSED), f"Last replay: {verdict.replace('_', ' ')}"
-
-
-def _consequence(finding: af.Finding, policy: af.Policy | None) -> str:
-    """What the policy makes of a finding. `policy` is `None` once the plan is erased."""
-    if policy is None:
-        return "The policy was erased"
-    if finding.engine == "guard" and finding.result is af.Result.FAILED:
-        return "The call was not sent"
-    votes = policy.arbitration == "quorum" and finding.engine == "check"
-    match bearing(finding, policy):
-        case Bearing.STOPS if finding.result is af.Result.ERROR:
-            return "No verdict, so the run can't be certified"
-        case Bearing.STOPS:
-            return "Rejects the run"
-        case Bearing.ESCALATES:
-            return "Left to a person"
-        case _ if finding.passed:
-            return "A vote for the run" if votes else "No objection"
-    return "A vote against the run" if votes else "Only a warning"

@@ -16,6 +16,10 @@ _OF_A_CALL: Mapping[str, tuple[str, Callable[[af.CallTrace], Any]]] = {
     "asked": ("The arguments that were asked for, of", lambda call: call.requested_arguments),
     "result": ("The result of", lambda call: call.result),
     "error": ("The error of", lambda call: call.error),
+    "conversation": (
+        "The conversation up to the reply of",
+        lambda call: {"arguments": call.arguments, "result": call.result},
+    ),
 }
 _VALUES = ("arguments", "asked", "result", "input", "output", "payload")
 """The rest are the text of an error or a reason."""

@@ -46,6 +46,8 @@ def test_a_rejected_conversation_is_found_with_its_finding(page, expect, viewer,
     expect(gates.filter(has_text="✗ failed")).to_contain_text(["Arbitration"])
     finding = page.locator("#findings li", has_text="changes_follow_a_yes")
     expect(finding).to_contain_text("Policy: Rejects the run")
+    finding.get_by_role("link").click()
+    expect(page.locator(".call.named[open]:target .remark")).to_contain_text("without a yes")
     page.locator("#graph a").click()
     expect(page.locator(".talk .chat .user").first).to_be_visible()
 

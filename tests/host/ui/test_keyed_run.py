@@ -1,18 +1,26 @@
-"""The viewer's pages for a run that waits for a `once_per` key, and then reuses its result."""
+"""The viewer's pages for a run that reuses a result: that of a `once_per` key, or its parent's."""
 
 from tests.host.runtime.test_once import Shop
-from tests.host.ui.serving import serving
 
 
-def test_the_page_offers_no_answer_to_a_wait_and_names_the_run_that_wrote(host, store):
-    shop, inputs = Shop(), {"order": "A", "cents": 100, "then": ""}
+def test_a_reused_result_leads_to_the_run_that_made_it(page, expect, viewer, host):
+    shop, inputs, url = Shop(), {"order": "A", "cents": 100, "then": ""}, viewer()
     shop.errors.append(OSError("the line went dead"))
     for run_id in "one", "two":
         host.run(shop.flow, inputs, run_id=run_id)
-    with serving(store) as client:
-        waiting = client.get("run?id=two").text
-        host.resolve("one", happened=True, result="by hand", by="ann")
-        host.resume("two", shop.flow)
-        done = client.get("run?id=two").text
-    assert "It waits, because run one holds it" in waiting and 'value="approve"' not in waiting
-    assert 'answered from run <a class="id" href="./run?id=one">' in done
+    page.goto(f"{url}run?id=two")
+    expect(page.locator("#requests")).to_contain_text("It waits, because run one holds it")
+    expect(page.locator("button[value=approve]")).to_have_count(0)
+
+    host.resolve("one", happened=True, result="by hand", by="ann")
+    host.resume("two", shop.flow)
+    (call,) = [call for step in host.trace("two").steps for call in step.calls if call.reused]
+    page.goto(f"{url}run?id=two&call={call.id}")
+    expect(page.locator(".call[open] > summary")).to_contain_text("reused")
+    page.get_by_text("answered from run one").get_by_role("link").click()
+    expect(page.locator("#status .id").first).to_have_text("one")
+
+    host.resume("one", shop.flow)
+    page.goto(f"{url}run?id={host.fork('one', shop.flow).id}&call={call.id}")
+    page.get_by_text("answered from run one").get_by_role("link").click()
+    expect(page.locator(".call[open]:target")).to_contain_text("settled by ann")

@@ -1,19 +1,25 @@
 """The viewer's page for a run that was upgraded."""
 
 import affidavit as af
-from tests.host.ui.serving import serving
 
 
-def test_the_page_shows_the_new_plan_and_who_upgraded_the_run(host, store):
+def test_the_page_shows_who_upgraded_the_run_when_and_between_which_plans(
+    page, expect, viewer, host
+):
     async def ask(ctx: af.Context):
         return await ctx.ask("go?")
 
-    old, new = af.Flow("shop", version="1"), af.Flow("shop", version="2")
+    old, new = af.Flow("shop", version="1"), af.Flow("shop", version="<i>2")
     for flow in (old, new):
         flow.step(ask)
     run = host.run(old)
     assert host.upgrade(new, by="<b>ci") == {run.id: None}
-    with serving(store) as client:
-        page = client.get(f"run?id={run.id}").text
-    assert f"Plan {new.program().plan.fingerprint[:12]}" in page
-    assert "upgraded the run" in page and "<b>ci" not in page
+    (upgrade,) = host.trace(run.id).upgrades
+    assert run.started_at < upgrade.at
+    was, now = (flow.program().plan.fingerprint[:12] for flow in (old, new))
+    page.goto(f"{viewer()}run?id={run.id}")
+    expect(page.locator("#gates")).to_contain_text(f"Plan {now}")
+    expect(page.locator("#upgrades")).to_contain_text(
+        f"<b>ci upgraded shop {upgrade.at:%Y-%m-%d %H:%M:%S} UTC "
+        f"from version 1, plan {was} to version <i>2, plan {now}"
+    )
