@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import statistics
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
@@ -19,10 +17,12 @@ from apart import apart
 from database import Schema, server, store_in
 
 import affidavit as af
+from affidavit.contracts.payloads import Payload, refs_in
 from affidavit.contracts.record.chain import Entry, entry_hash
+from affidavit.contracts.record.ledger import dollars, usd_units
 from affidavit.storage.local.store import FolderStore
 from limits import Figure
-from limits.history import id_of
+from limits.history import RUNS_IN_A_COMMIT, id_of, together
 
 RUNS = 100_000
 WAITING_SHARE = 10
@@ -55,8 +55,8 @@ PAGES = {
     "one session": "session?id={session}",
 }
 
-_COST = "0.00271828"
-"""Each copy of a run has other costs in its place."""
+_COST, _ORDER = "0.00271828", "order-0000000"
+"""Each copy of a run has other costs, and its own order in its payloads."""
 
 
 def _priced(model):
@@ -74,7 +74,7 @@ async def think(prompt: str) -> str:
 
 @af.tool(**_priced("small-1"))
 async def summarize(text: str) -> str:
-    return text[:40]
+    return text[:60]
 
 
 @af.tool(effect="read", reserve=af.Cost(usd="0.002"))
@@ -83,12 +83,12 @@ async def search(query: str) -> list[str]:
 
 
 @af.tool(effect="read")
-async def look_up(order: int) -> dict[str, int]:
+async def look_up(order: str) -> dict[str, str | int]:
     return {"order": order, "cents": 4_200}
 
 
 @af.tool(effect="write", approval=True)
-async def refund(order: int, cents: int) -> None: ...
+async def refund(order: str, cents: int) -> None: ...
 
 
 support, research, refunds = af.Flow("support"), af.Flow("research"), af.Flow("refunds")
@@ -96,7 +96,7 @@ support, research, refunds = af.Flow("support"), af.Flow("research"), af.Flow("r
 
 @support.step(tools=[think, look_up, search])
 async def reply(ctx: af.Context) -> str:
-    order = await look_up(7)
+    order = await look_up(_ORDER)
     pages = await search(await think(f"Where is {order}?"))
     await ctx.session.append({"role": "assistant", "content": (answer := await think(pages[0]))})
     return answer
@@ -104,19 +104,19 @@ async def reply(ctx: af.Context) -> str:
 
 @research.step(tools=[think, search, summarize])
 async def report() -> str:
-    pages = await search(await think("What should be searched for?"))
+    pages = await search(await think(f"{_ORDER}: what is there to search for?"))
     return await think(await summarize(pages[0]))
 
 
 @refunds.step(tools=[think, look_up, refund])
 async def refunded() -> None:
-    order = await look_up(7)
+    order = await look_up(_ORDER)
     await think(f"Is {order} to be refunded?")
     await refund(**order)
 
 
 def _originals(place):
-    """Real runs, by flow, for copies to be made of. Their payloads serve the copies too."""
+    """Real runs, by flow, for copies to be made of."""
     labels = {"customer": "CUSTOMER", "plan": "PLAN"}
     with af.open_sync_runtime(place) as runtime:
         runtime.set_quota(af.Quota("monthly", usd="1000", per="customer", period="month"), by="ops")
@@ -129,44 +129,66 @@ def _originals(place):
     return {run.flow: run.id for run in runs}
 
 
+def _with_payloads(store, run_id):
+    """A run's entries, and those of its payloads that name its order."""
+    entries = store.entries("default", run_id)
+    refs = {ref for entry in entries for ref in refs_in(entry.body)}
+    found = store.payloads("default", refs, missing_ok=False, mark_erased=False)
+    return entries, {ref: data for ref, data in found.items() if _ORDER.encode() in data}
+
+
+def _copy(original, run_id, start_us, words, draw):
+    entries, payloads, link, extra_usd = [], {}, "", 0
+    for ref, data in original[1].items():
+        payloads[ref] = Payload.of(data.replace(_ORDER.encode(), words[_ORDER].encode()))
+    words = words | {ref: payload.ref for ref, payload in payloads.items()}
+    for tenant, _, seq, _, kind, body, _ in original[0]:
+        if kind == "call.receipt" and _COST in body:
+            usd = Decimal(draw.randrange(1_000, 9_999)) / 10**6
+            body, extra_usd = body.replace(_COST, str(usd)), extra_usd + usd - Decimal(_COST)
+        elif kind == "run.sealed":
+            usd = json.loads(body)["totals"]["usd"]
+            body = body.replace(f'"{usd}"', f'"{dollars(usd_units(Decimal(usd) + extra_usd))}"')
+        for word, own in words.items():
+            body = body.replace(word, own)
+        columns = tenant, run_id, seq, start_us + seq * 500_000, kind, body
+        entries.append(Entry(*columns, link := entry_hash(link, *columns)))
+    return entries, [("default", payload) for payload in payloads.values()]
+
+
 def _copies(originals, runs):
-    """Each run's entries. Six in ten are the turns of a session, in which one customer has six."""
-    draw, first_us = random.Random(0), (time.time_ns() // 1000) - DAYS * 86_400 * 10**6
+    """Of ten runs, six are one customer's session, three are research and one is a refund."""
+    draw, first_us = random.Random(0), time.time_ns() // 1000 - DAYS * 86_400 * 10**6
     for number in range(runs):
         session, turn = divmod(number, WAITING_SHARE)
         original = originals["support" if turn < 6 else "research" if turn < 9 else "refunds"]
         customer = session % CUSTOMERS if turn < 6 else draw.randrange(CUSTOMERS)
         words = {
+            _ORDER: f"order-{number + 1:07}",
             "CUSTOMER": f"c{customer}",
             "PLAN": "free" if customer % 4 else "pro",
             "SESSION": f"chat-{session}",
             '"number":0': f'"number":{turn}',
         }
-        run_id, link, entries = id_of(number), "", []
         start_us = first_us + number * (DAYS * 86_400 - 60) * 10**6 // runs
-        for tenant, _, seq, _, kind, body, _ in original:
-            if kind == "call.receipt":
-                body = body.replace(_COST, str(Decimal(draw.randrange(1_000, 9_999)) / 10**6))
-            elif kind == "run.started" or kind.startswith("session."):
-                body = re.sub("|".join(words), lambda found, words=words: words[found[0]], body)
-            columns = tenant, run_id, seq, start_us + seq * 500_000, kind, body
-            entries.append(Entry(*columns, link := entry_hash(link, *columns)))
-        yield entries
+        yield _copy(original, id_of(number), start_us, words, draw)
 
 
 def fill(place, runs):
     """Copies go straight to the store, which is ten times as fast as running each."""
     from tests.postgres.stores import opened_host
 
-    run_ids = _originals(place)
-    opening = closing(FolderStore.open(place)) if isinstance(place, Path) else opened_host(place)
-    with opening as store:
-        originals = {flow: store.entries("default", run_id) for flow, run_id in run_ids.items()}
-        copies = _copies(originals, runs)
-        while entries := [*chain(*islice(copies, 50))]:
-            for run in () if isinstance(place, Path) else {entry[:2] for entry in entries}:
+    run_ids, is_folder = _originals(place), isinstance(place, Path)
+    with closing(FolderStore.open(place)) if is_folder else opened_host(place) as store:
+        copies = _copies({flow: _with_payloads(store, id) for flow, id in run_ids.items()}, runs)
+        for _ in range(0, runs, RUNS_IN_A_COMMIT):
+            entries, payloads = together(copies)
+            for run in () if is_folder else {entry[:2] for entry in entries}:
                 store.locks.release(run)  # With the commit, as a host does at a run's end.
-            store.write(entries, [])
+            store.write(entries, payloads)
+    with af.open_sync_runtime(place) as runtime:  # A copy that was refused would be quick to show.
+        assert not any(run.failure for run in runtime.runs(limit=WAITING_SHARE))
+        assert runtime.request_count() == runs // WAITING_SHARE + 1
 
 
 def _milliseconds(address):

@@ -12,7 +12,7 @@ from attrs import frozen
 
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.chain import Entry, read_event
+from affidavit.contracts.record.chain import Entry, fold_run, read_event, read_events
 from affidavit.contracts.record.quota_lines import Line, need_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import dumps, loads
@@ -161,7 +161,7 @@ def _due_after_pause(run: OpenRun, entry: Entry) -> int | None:
 
 
 class OpenRequest(NamedTuple):
-    """Format 1 records no withdrawal, so such a request's row stays until its run is sealed."""
+    """Format 1 records no withdrawal, so a store that fills the table asks `ended_requests`."""
 
     tenant: str
     run_id: str
@@ -188,6 +188,14 @@ def _requests_after(
     key = read_field(entry, str, "once_key") if kind == RequestKind.ONCE else None
     about = request_id, kind, signal, line, key, need, read_field(entry, int, "expires_us")
     return (*rows, OpenRequest(entry.tenant, entry.run_id, position, *about))
+
+
+def ended_requests(entries: Sequence[Entry]) -> set[str]:
+    """The ids of a run's requests that have ended, even with no event to say so."""
+    with suppress(Refusal):
+        fold = fold_run(*entries[0][:2], read_events(entries))
+        return fold.requests.keys() - {request.id for request in fold.pending()}
+    return set()
 
 
 def _place_in_line(entry: Entry) -> tuple[str | None, str | None]:

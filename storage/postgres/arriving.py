@@ -127,6 +127,10 @@ def _derive(link: Link, connection: Connection) -> None:
             else:
                 known[key] = rows.placed(base)
         base += len(window)
+    # Format 1 has no event for a request that was withdrawn, and the folder has left those out.
+    still_open = [row[0] for row in streamed(connection, "SELECT position FROM open_requests")]
+    ended = "position NOT IN (SELECT unnest($1::bigint[]))"
+    link.once(f"DELETE FROM affidavit.open_requests WHERE {ended}", still_open)
     carried = (
         (tenant, key, base if is_last else -version, "", CARRIED, "", holder_text(Holder(*holder)))
         for is_last, tenant, key, version, *holder in streamed(connection, _CARRIED_KEYS)

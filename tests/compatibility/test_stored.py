@@ -140,6 +140,7 @@ def test_open_runs_go_on_and_repeat_no_write(work, opened):
 def test_open_requests_are_listed_and_a_host_wakes_the_runs_that_are_answered(work, opened):
     waiting_on = [request for run in opened.runs() for request in run.waiting_on]
     assert sorted(opened.requests(), key=repr) == sorted(waiting_on, key=repr) != []
+    assert opened.request_count() == len(waiting_on)
     opened.approve("waiting", by="ops")
     with af.open_sync_runtime("store", flows=flows()):
         eventually(lambda: opened.get("waiting").status == "accepted")
@@ -155,6 +156,9 @@ async def test_on_a_full_disk_it_is_read_without_its_indexes_and_left_as_it_is(a
         waiting_on = [request for run in await runtime.runs() for request in run.waiting_on]
         assert sorted(await runtime.requests(), key=repr) == sorted(waiting_on, key=repr) != []
         assert await runtime.session_items("s") == await runtime.requests(session="s") == []
+        total = (await runtime.spending()).total
+        assert total.calls == sum(run.spent.calls for run in await runtime.runs())
+        assert sum(period.usd for period in (await runtime.activity()).periods) == total.usd
         assert (await runtime.audit()).ok
         with refused("store.full"):
             await runtime.signal_session("s", "paid")

@@ -7,10 +7,12 @@ from affidavit.contracts.names import REF_PATTERN
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.vocabulary import LINKED_MODES
 from affidavit.storage.local.tables.erasures import CHAIN, ERASED
+from affidavit.storage.local.tables.payloads import among
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, one_of
 
 REFS_IN_BODY = f"""regexp_extract_all(body, '[:,[]"({REF_PATTERN})"', 1)"""
 """SQL for the list of payloads that an event refers to."""
+_NEARBY_EVENTS = 20_000
 
 
 def entries(
@@ -71,14 +73,18 @@ def entries_of(
     wanted = list(found.keys() - {CHAIN})
     if not (wanted and positions):
         return found
-    query = f"""
-        SELECT {EVENT_COLUMNS} FROM events
-        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position BETWEEN ? AND ?
-        ORDER BY seq, position
-    """
+    rows = "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position BETWEEN ? AND ?"
     values = [wanted, tenant, positions.start, positions.stop - 1]
+    if len(wanted) > 1 and positions.stop - positions.start > _NEARBY_EVENTS:
+        # Positions first, so that the bodies between the runs aren't decompressed.
+        places = connection.execute(f"SELECT position FROM events WHERE {rows}", values).fetchall()
+        if not places:
+            return found
+        rows, values = among("position", {position for (position,) in places}), []
+    query = f"SELECT {EVENT_COLUMNS} FROM events WHERE {rows} ORDER BY seq, position"
     for entry in map(Entry._make, connection.execute(query, values).fetchall()):
-        found[entry.run_id].append(entry)
+        if entry.tenant == tenant and entry.run_id in found:  # A forged row may share a position.
+            found[entry.run_id].append(entry)
     return found
 
 

@@ -6,7 +6,7 @@ leave them behind the record. To add one, list it in `INDEXES`, and create its t
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, TypeAlias, get_args, get_type_hints
 
 from affidavit.contracts.names import RunKey
@@ -18,6 +18,7 @@ from affidavit.contracts.record.indexes import (
     SESSION_APPENDS,
     SESSION_SIGNALS,
     Index,
+    ended_requests,
 )
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among
@@ -128,6 +129,21 @@ def fill(connection: Connection, tables: Collection[str]) -> None:
     for index in INDEXES:
         if index.table in tables:
             from_scratch(connection, index).write(connection)
+    if OPEN_REQUESTS.table in tables:
+        _drop_ended_requests(connection)
+
+
+def _drop_ended_requests(connection: Connection) -> None:
+    connection.execute(f"""
+        SELECT {EVENT_COLUMNS} FROM events SEMI JOIN open_requests USING (tenant, run_id)
+        ORDER BY tenant, run_id, seq
+    """)
+    rows = chain.from_iterable(iter(lambda: connection.fetchmany(2048), []))
+    runs = groupby(map(Entry._make, rows), lambda entry: entry[:2])
+    ended = {(*run, request) for run, entries in runs for request in ended_requests([*entries])}
+    found = connection.execute("SELECT position, tenant, run_id, id FROM open_requests").fetchall()
+    if gone := {row[0] for row in found if row[1:] in ended}:
+        connection.execute(f"DELETE FROM open_requests WHERE {among('position', gone)}")
 
 
 def from_scratch(connection: Connection, index: Index[Any]) -> Changes:

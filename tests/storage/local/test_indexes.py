@@ -4,7 +4,11 @@ import errno
 
 import pytest
 
+from affidavit.contracts.record import events as e
+from affidavit.contracts.summaries.listings import RequestSelection
+from affidavit.contracts.vocabulary import Effect, Mode, RequestKind
 from affidavit.storage.local.store import FolderStore
+from affidavit.storage.local.tables import events
 from affidavit.storage.local.tables.indexes import INDEXES
 from affidavit.storage.maintenance import Erasure, EveryRun
 from affidavit.storage.migrations.runner import shipped
@@ -104,3 +108,29 @@ def test_a_flush_of_only_payloads_hides_no_later_event(path):
         store.flush_journal()
         store.write([Run("later").started()], [])
         assert store.unpaused_runs() == (("acme", "later"),)
+
+
+def test_runs_that_lie_far_apart_are_read_whole(path, monkeypatch):
+    monkeypatch.setattr(events, "_NEARBY_EVENTS", 1)
+    with opened(path) as store:
+        store.write(history(), [])
+        store.flush_journal()
+        found = store.entries_of("acme", ["parked", "sealed", "nobody"])
+    for run_id, entries in found.items():
+        assert entries == [entry for entry in history() if entry[:2] == ("acme", run_id)]
+
+
+def test_a_request_that_ended_with_no_event_to_say_so_is_not_counted_after_migration(tmp_path):
+    path, run = tmp_path / "old", Run("old")
+    run.record(e.RunStarted(e.Admission("f", "f", "plan", (), "d", "p"), Mode.LIVE, "1"))
+    for step in ("ended", "waits"):
+        call = e.Call(step, step, step, "pay", Effect.WRITE, "d", "arguments")
+        run.record(e.StepStarted(step))
+        run.record(e.RequestOpened(step, RequestKind.APPROVAL, step, call))
+    run.record(e.StepFailed("ended", "error"))
+    with opened(path, migrations=shipped()[:2]) as store:
+        store.write(run.entries, [])
+    with opened(path) as store:
+        assert store.open_requests("acme", RequestSelection(now_us=0), 9, 0) == (
+            (5, "old", "waits"),
+        )
