@@ -61,6 +61,8 @@ class StepRow(Row):
     step: af.StepTrace
     name: str
     said: ShownStep
+    write: af.CallTrace | None = None
+    """For the step of an undo, what it undoes."""
     failed_children: int = 0
     objections: int = 0
     """How many of the calls in it are named by a finding that didn't pass."""
@@ -194,7 +196,8 @@ class Outline:
         for step in self.top:
             if step.name.startswith(UNDO_SEGMENT):
                 write = self.calls.get(step.name.removeprefix(UNDO_SEGMENT))
-                name = f"undo of {write.shown.call.tool if write else 'a write'}"
+                step.write = write.shown.call if write else None
+                name = f"undo of {step.write.tool if step.write else 'a write'}"
                 counts[name] += 1
                 step.name = name if counts[name] == 1 else f"{name} ({counts[name]})"
 

@@ -14,6 +14,7 @@ from affidavit.cli.views.lineage import artifact_row
 from affidavit.cli.views.requests import next_view
 from affidavit.contracts.artifacts.records import ArtifactRecord
 from affidavit.contracts.budgets import DIMENSIONS
+from affidavit.contracts.names import step_name
 from affidavit.contracts.phrases import (
     amount,
     answered,
@@ -26,7 +27,15 @@ from affidavit.contracts.phrases import (
     short_hash,
 )
 from affidavit.contracts.plans.determinism import SOURCES, Entropy
-from affidavit.contracts.results import Answer, CallTrace, Finding, Run, StepTrace, Trace
+from affidavit.contracts.results import (
+    Answer,
+    CallTrace,
+    ChildTrace,
+    Finding,
+    Run,
+    StepTrace,
+    Trace,
+)
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
@@ -100,6 +109,14 @@ def _tree(trace: Trace, artifacts: Sequence[ArtifactRecord], detail: Brevity) ->
         )
     if trace.steps:
         _add_steps(tree.add(Text("steps", "bold")), trace, detail)
+    if trace.children:
+        detail.add_some(
+            tree.add(Text("child flows", "bold")),
+            trace.children,
+            "child flow",
+            lambda child: _child(child, detail),
+            urgent=lambda child: child.status is not Status.ACCEPTED,
+        )
     if run.findings:
         _add_findings(tree.add(Text("findings", "bold")), trace, detail)
     if trace.answers:
@@ -161,8 +178,20 @@ def _step(step: StepTrace) -> Text:
         counted(step.attempts, "attempt") if step.attempts > 1 else "",
         *_cost(step.spent.tokens, step.spent.usd, estimated=step.spent.estimated),
     ]
-    name = spaced(mark(step.status), line(step.id, "bold"), between=" ")
+    name = spaced(
+        mark(step.status),
+        line(step_name(step.id) if "/" in step.id else step.id, "bold"),
+        between=" ",
+    )
     return spaced(name, Text(" · ".join(filter(None, notes)), "dim"))
+
+
+def _child(child: ChildTrace, detail: Brevity) -> Text:
+    return spaced(
+        spaced(mark(child.status), line(child.flow, "bold"), between=" "),
+        line(f"{child.status} · run by {step_name(child.step)} · {child.id}", "dim"),
+        line(detail.cut(child.reason, 400), "red") if child.failure else None,
+    )
 
 
 def _add_calls(

@@ -143,8 +143,7 @@ def _parents(outline: Outline, plan: af.Plan | None, run: af.Run) -> dict[str, t
     parents = {node.id: node.parents for node in planned}
     for row in outline.top:
         if row.name not in parents:
-            writes = (outline.calls.get(call.undoes or "") for call in row.step.calls)
-            writers = (list(write.outward())[-1] for write in writes if write)
+            writers = list(outline.calls[row.write.id].outward())[-1:] if row.write else []
             sources = (*row.step.sources, *(s.name for s in writers if isinstance(s, StepRow)))
             parents[row.name] = tuple(name for name in sources if name in parents)
     return parents

@@ -175,3 +175,18 @@ def test_show_names_a_findings_call_and_marks_it_among_many(cli):
     assert "number=37" in marked
     assert any(f"about look {call[:8]}" in line for line in lines)
     assert cli("show", run.id, "--json").json["findings"][0]["calls"] == [call]
+
+
+def test_show_names_a_child_flow_that_failed_and_why(cli):
+    child, flow = af.Flow("inner"), af.Flow("outer")
+    child.step(lambda: 1, id="one")
+    child.check(lambda one: af.Finding(False, "too few"), name="enough")
+
+    @flow.step
+    async def fan(ctx: af.Context) -> str:
+        return (await ctx.run(child)).id
+
+    run = af.run(flow)
+    shown = " ".join(cli("show", run.id).out.replace("│", "").split())
+    assert f"inner rejected · run by fan · {run.outputs['fan']}" in shown
+    assert "failed: too few" in shown and "✓ fan/one" in shown
