@@ -6,6 +6,7 @@ import json
 import pytest
 
 import affidavit as af
+from tests.host.runtime.experiments import desk
 
 pytestmark = pytest.mark.anyio
 
@@ -129,6 +130,18 @@ async def test_on_observed_work_a_check_and_a_guard_name_their_calls(runtime):
     run = await runtime.observe(af.Observation(steps), flow)
     found = {each.rule: await named(runtime, run.id, each) for each in own(run)}
     assert found == {"small": [900, 700], "capped": [900]}
+
+
+async def test_in_an_experiment_a_finding_names_the_samples_own_call(runtime):
+    def modest(agent: af.Calls) -> af.Finding:
+        large = [call for call in agent if call.arguments.get("amount", 0) > 50]
+        return af.Finding(not large, calls=large)
+
+    await desk.Desk(desk.pay(90)).run(runtime)
+    tried = await desk.Desk(desk.pay(90), prompt="new", check=modest).tried(runtime)
+    trace = await runtime.trace(tried.samples[0].id)
+    (paid,) = [call for call in trace.steps[0].calls if call.tool == "pay"]
+    assert own(trace.run)[0].calls == (paid.id,) and paid.arguments["amount"] == 90
 
 
 @pytest.mark.parametrize(
