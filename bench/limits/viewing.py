@@ -9,7 +9,9 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import takewhile
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
@@ -209,9 +211,9 @@ def timed_pages(place, runs, kind):
     }
     command = [sys.executable, "-m", "affidavit", "ui", "--json", "--port", "0", "--store", place]
     for what, page in PAGES.items():
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
+        with subprocess.Popen(command, stdout=PIPE, stderr=DEVNULL, text=True) as viewer:
             try:
-                url = json.loads("".join(iter(viewer.stdout.readline, "}\n")) + "}")["url"]
+                url = json.loads("".join(takewhile("}\n".__ne__, viewer.stdout)) + "}")["url"]
                 first, *later = [_milliseconds(url + page.format(**names)) for _ in range(6)]
             finally:
                 viewer.terminate()

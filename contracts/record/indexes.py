@@ -26,8 +26,6 @@ AT_ONCE = 0
 UNWOKEN_MODES = (Mode.DRY_RUN, Mode.REPLAY, Mode.EXPERIMENT)
 GIVEN_UP = "recovery.exhausted"
 """The code of the stop, and of the warning, of a run that hosts no longer recover."""
-LONGEST_KEY = 512
-"""In characters. No name that a runtime records is longer, and a database can index this many."""
 _REST_US = 5_000_000
 """For a run whose pass left it due for the same reason, so that no host spins on it."""
 

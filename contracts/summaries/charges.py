@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import SESSION_CALLS
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.indexes import LONGEST_KEY
 from affidavit.contracts.record.ledger import usd_units
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import dumps_text, loads
@@ -144,7 +143,7 @@ class _Run:
         kind, body = entry.kind, loads(entry.body)
         if kind == e.CallIntent.kind:
             call = body["call"]
-            call_id, tool, effect = _text(call["id"]), _name(call["tool"]), call["effect"]
+            call_id, tool, effect = _text(call["id"]), _text(call["tool"]), call["effect"]
             if earlier := self.tries.pop(call_id, None):
                 self.replaced[call_id] = earlier
             if effect != Effect.WAIT and tool not in SESSION_CALLS and "simulated" not in body:
@@ -193,7 +192,7 @@ def _cost(cost: Any, model: str | None) -> tuple[str | None, int | None, int | N
         return model, None, None
     model, tokens, usd = cost.get("model", model), cost.get("tokens"), cost.get("usd")
     return (
-        None if model is None else _name(model),
+        None if model is None else _text(model),
         None if tokens is None else _whole(tokens, 0, 2**53),
         None if usd is None else _units(usd),
     )
@@ -201,7 +200,7 @@ def _cost(cost: Any, model: str | None) -> tuple[str | None, int | None, int | N
 
 def _restored(sent_us: Any, tool: Any, is_model: Any, model: Any, *rest: Any) -> _Try:
     tokens, units, estimated = rest
-    about = _whole(sent_us, -(2**63), 2**63), _name(tool), bool(is_model)
+    about = _whole(sent_us, -(2**63), 2**63), _text(tool), bool(is_model)
     model, tokens, _ = _cost({"model": model, "tokens": tokens}, None)
     return _Try(*about, model, tokens, None if units is None else abs(int(units)), bool(estimated))
 
@@ -223,10 +222,4 @@ def _whole(value: Any, least: int, beyond: int) -> int:
 def _text(value: Any) -> str:
     if type(value) is not str:
         raise TypeError(value)
-    return value
-
-
-def _name(value: Any) -> str:
-    if type(value) is not str or len(value) > LONGEST_KEY:
-        raise ValueError(value)
     return value

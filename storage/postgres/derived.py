@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeAlias
 
-from affidavit.contracts.names import RunKey
+from affidavit.contracts.names import MAX_NAME_LENGTH, RunKey
 from affidavit.contracts.quotas.rules import Standing, period_around
 from affidavit.contracts.quotas.tally import KINDS as TALLIED_KINDS
 from affidavit.contracts.quotas.tally import Charge, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.indexes import (
-    LONGEST_KEY,
     OPEN_REQUESTS,
     OPEN_RUNS,
     SESSION_APPENDS,
@@ -167,7 +166,7 @@ def _run_after(made: Made, rows: RunRows, position: int, entry: Entry, host: int
         place = {"tenant": tenant, "run_id": entry.run_id, "position": position}
         made["runs"].append({**place, **start._asdict(), "at_us": entry.at_us})
         names = [(True, start.flow or ""), *((False, key) for key in start.labels)]
-        made["names"] += [(tenant, *name) for name in names if 0 < len(name[1]) <= LONGEST_KEY]
+        made["names"] += [(tenant, *name) for name in names if 0 < len(name[1]) <= MAX_NAME_LENGTH]
     runner = host if entry.kind in (_STARTED, e.RunResumed.kind) else rows.host
     return rows._replace(run=found[0], host=None if entry.kind == e.RunPaused.kind else runner)
 

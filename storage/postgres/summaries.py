@@ -30,6 +30,8 @@ _SNAPSHOT = """
     SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY;
     SET LOCAL jit = off; SET LOCAL work_mem = '64MB'
 """
+# A sum for each of many runs takes half as long in their order as in a hash table, or in parts.
+_RUN_BY_RUN = "SET LOCAL enable_hashagg = off; SET LOCAL max_parallel_workers_per_gather = 0"
 _UNCHARGED = f"""
     SELECT started, flow, mode, unsettled, found.* FROM affidavit.open_runs AS run, LATERAL (
         SELECT {EVENT_COLUMNS} FROM affidavit.events
@@ -92,9 +94,12 @@ class SummaryQueries:
             if wanted.by == "run":  # Equal ones come newest first.
                 own = f"tenant = {where.bound(tenant)} AND position = -key"
                 name = f"(SELECT run_id FROM affidavit.runs WHERE {own})"
-                if groupings & _OF_CALLS:  # An index has them in order.
-                    link.once("SET LOCAL enable_hashagg = off")
-                    groups = f"SELECT -started AS key, {_SUMS} FROM ({rows}) AS c GROUP BY started"
+                if groupings & _OF_CALLS:
+                    link.once(_RUN_BY_RUN)
+                    groups = f"""
+                        SELECT -started AS key, {_SUMS} FROM ({rows}) AS charge
+                        GROUP BY started ORDER BY started DESC
+                    """
                 else:
                     groups = f"SELECT -started AS key, {_AMOUNTS} FROM ({rows}) AS run"
             query = f"""

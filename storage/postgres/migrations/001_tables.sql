@@ -195,8 +195,6 @@ CREATE TABLE affidavit.run_charges (
     tries text
 );
 CREATE INDEX ON affidavit.run_charges (started);
-CREATE INDEX ON affidavit.run_charges (tool, started);
-CREATE INDEX ON affidavit.run_charges (model, started);
 CREATE INDEX ON affidavit.run_charges (unread) WHERE unread IS NOT NULL;
 
 -- The flows and label keys that runs have had. They outlive a drop.

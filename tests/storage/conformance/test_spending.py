@@ -121,7 +121,7 @@ def test_an_unreadable_cost_stops_no_commit_and_is_refused_and_not_left_out(stor
     costs = [{"usd": "free"}, {"usd": "1e999999999"}, {"usd": []}, {"tokens": 2**63}, {"model": 1}]
     for number, cost in enumerate(costs):
         send(run, f"c{number}", **cost)
-    send(run, "d", "x" * 9_000)
+    send(run, "d", None)
     run.event("call.intent", call=None)
     run.event("call.receipt", id=[])
     if is_sealed:
