@@ -57,6 +57,17 @@ def shortened(text: str, length: int = PREVIEW_LENGTH) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def cut_at_difference(old: str, new: str, length: int | None) -> tuple[str, str]:
+    """Two long texts lose their common start first, so that what differs is still shown."""
+    if length is None or max(len(old), len(new)) <= length:
+        return old, new
+    pairs = enumerate(zip(old, new, strict=False))
+    common = next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
+    if common > length // 2:
+        old, new = (f"…{text[common - length // 4 :]}" for text in (old, new))
+    return shortened(old, length), shortened(new, length)
+
+
 def short_hash(digest: str) -> str:
     return digest.removeprefix("sha256:")[:12]
 

@@ -29,6 +29,7 @@ if _typing.TYPE_CHECKING:
     )
     from affidavit.contracts.experiments.report import (
         ExperimentChange,
+        ExperimentEntry,
         ExperimentGroup,
         ExperimentOutcome,
         ExperimentReport,
@@ -72,6 +73,7 @@ if _typing.TYPE_CHECKING:
     from affidavit.contracts.values.placeholders import Secret, Withheld
     from affidavit.contracts.values.schemas import schema
     from affidavit.contracts.verdicts.reports import (
+        ComparedCall,
         Difference,
         ReplayGroup,
         ReplayReport,
@@ -160,6 +162,7 @@ _EXPORTS = {
     ),
     "affidavit.contracts.experiments.report": (
         "ExperimentChange",
+        "ExperimentEntry",
         "ExperimentGroup",
         "ExperimentOutcome",
         "ExperimentReport",
@@ -203,6 +206,7 @@ _EXPORTS = {
     "affidavit.contracts.values.placeholders": ("Secret", "Withheld"),
     "affidavit.contracts.values.schemas": ("schema",),
     "affidavit.contracts.verdicts.reports": (
+        "ComparedCall",
         "Difference",
         "ReplayGroup",
         "ReplayReport",
@@ -284,6 +288,7 @@ __all__ = [
     "ChildTrace",
     "Citation",
     "Claim",
+    "ComparedCall",
     "Consumer",
     "Context",
     "ContextPackage",
@@ -303,6 +308,7 @@ __all__ = [
     "Evidence",
     "Excerpt",
     "ExperimentChange",
+    "ExperimentEntry",
     "ExperimentGroup",
     "ExperimentOutcome",
     "ExperimentReport",

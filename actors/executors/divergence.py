@@ -74,4 +74,5 @@ async def divergence(
             because += "" if step_pass.assignment.policy.trial else f". {_ADVICE}"
         except Refusal as lost:
             because = lost.message
-    return m.Diverged((await step_pass.add_payload(detail_of(because), "a difference")).ref)
+    detail = await step_pass.add_payload(detail_of(because), "a difference")
+    return m.Diverged(detail.ref, unmatched=None if made is recorded else made)

@@ -245,6 +245,7 @@ class Diverged:
     detail: Ref
     code: str = "resume.diverged"
     summary: str = "The run no longer follows its record, so nothing new was sent"
+    unmatched: e.Call | None = None
 
 
 @frozen

@@ -248,9 +248,9 @@ class Steps:
             case m.OutOfTime():
                 ended.reenter |= not self._control.out_of_time(ended.deadline)
                 self._suspend(ended)
-            case m.Diverged(detail, code, summary):
+            case m.Diverged(detail, code, summary, unmatched):
                 visibility = message.token.visibility
-                self._suspend(ended)
+                self._suspend(ended, unmatched)
                 self._control.interrupt(
                     e.Stop(Status.INTERRUPTED, code, summary, step, detail, visibility=visibility)
                 )

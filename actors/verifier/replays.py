@@ -21,7 +21,7 @@ from affidavit.contracts.verdicts.comparison.replays import (
     verdict_of,
     warnings_of,
 )
-from affidavit.contracts.verdicts.reports import Difference
+from affidavit.contracts.verdicts.reports import ComparedCall, Difference
 from affidavit.contracts.vocabulary import Status
 
 
@@ -67,8 +67,11 @@ def _plain(difference: Difference) -> dict[str, Any]:
     def part(value: object) -> object:
         if isinstance(value, str):
             return str(value)
+        if isinstance(value, ComparedCall):
+            arguments = {name: part(given) for name, given in value.arguments.items()}
+            return asdict(value, recurse=False) | {"arguments": arguments}
         try:
-            encode([[[value]]])
+            encode([[[[[value]]]]])
         except Refusal:
             return "<too deep to show>"
         return value

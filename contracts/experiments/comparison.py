@@ -10,7 +10,7 @@ from affidavit.contracts.experiments.arguments import Leeway
 from affidavit.contracts.experiments.conduct import Conduct, Subject, outages
 from affidavit.contracts.experiments.outcomes import OUT_OF_BUDGET, PURSE_EMPTY
 from affidavit.contracts.experiments.report import ExperimentChange
-from affidavit.contracts.matching.differences import brief
+from affidavit.contracts.matching.differences import briefs
 from affidavit.contracts.matching.receivers import base_label
 from affidavit.contracts.names import ROOT
 from affidavit.contracts.payloads import read_detail
@@ -139,8 +139,10 @@ class Comparison:
         return fitted or side.payloads[state.call.arguments]
 
     def _shown(self, side: Conduct, state: CallState) -> dict[str, Any] | None:
-        is_visible = side.visibility(state.call.step) == Visibility.OPERATOR
-        return read_arguments(self._arguments(side, state)) if is_visible else None
+        if side.visibility(state.call.step) != Visibility.OPERATOR:
+            return None
+        bound = read_arguments(side.payloads[state.call.bound]) if state.call.bound else {}
+        return bound | read_arguments(self._arguments(side, state))
 
     def _paths(self, was: CallState, now: CallState) -> list[Any]:
         trees = loads(self._arguments(self.then, was)), loads(self._arguments(self.now, now))
@@ -153,7 +155,8 @@ class Comparison:
         if then is None or now is None:
             then, now, paths, how = None, None, [], "in a step whose values are withheld"
         elif paths:
-            how = f"at {paths[0].path}: {brief(paths[0].before)} is now {brief(paths[0].after)}"
+            before, after = briefs(paths[0].before, paths[0].after)
+            how = f"at {paths[0].path}: {before} is now {after}"
         elif base_label(was.call.receiver) != base_label(state.call.receiver):
             how = (
                 "in the attributes of its object. If only a prompt or some state has changed, put "

@@ -87,7 +87,8 @@ class Conduct:
 
 
 def refs_of_conduct(record: Record) -> set[Ref]:
-    refs = [s.call.arguments for s in record.calls.values() if s.call.effect is not Effect.MODEL]
+    calls = (s.call for s in record.calls.values() if s.call.effect is not Effect.MODEL)
+    refs = [ref for call in calls for ref in (call.arguments, call.bound)]
     reasons = [found.reason for each in record.findings.values() for found in each]
     stops = record.flows[ROOT].stop, record.divergence
     errors = [step.error for step in record.steps.values()]

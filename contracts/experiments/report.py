@@ -1,6 +1,7 @@
 """What an experiment hands back."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
@@ -128,6 +129,8 @@ class ExperimentReport:
     """How many runs tested nothing new."""
     out_of_budget: bool
     """It can go on under its `id`, with a higher budget."""
+    running: bool = False
+    """It was still going when this was read. The runs that it hasn't tried are inconclusive."""
 
     def exit_status(self, tolerate: float = 0.0) -> int:
         """`tolerate` is the share of runs that may be unstable or inconclusive."""
@@ -137,6 +140,18 @@ class ExperimentReport:
             return 1
         unsure = counts[outcome.UNSTABLE] + counts[outcome.INCONCLUSIVE]
         return 3 if not self.runs or unsure / len(self.runs) > tolerate else 0
+
+
+@frozen(kw_only=True)
+class ExperimentEntry:
+    """An experiment in a listing. Its outcomes are in its report."""
+
+    id: str
+    flow: str
+    started_at: datetime
+    runs: int | None
+    """How many it tries, or `None` once it has been erased."""
+    has_baseline: bool
 
 
 def checked_share(tolerate: float) -> float:

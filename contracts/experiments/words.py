@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import takewhile
 from typing import Any
 
 from attrs import frozen
@@ -17,7 +16,7 @@ from affidavit.contracts.experiments.report import (
     Rates,
     Usage,
 )
-from affidavit.contracts.phrases import counted, dollars, exact, shortened
+from affidavit.contracts.phrases import counted, cut_at_difference, dollars, exact, shortened
 from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.locations import joined, segment
 
@@ -71,7 +70,9 @@ def verdict(report: ExperimentReport, tolerate: float) -> str:
 
 def cautions(report: ExperimentReport) -> Iterator[str]:
     """What a reader must know before trusting the counts."""
-    if report.out_of_budget:
+    if report.running:
+        yield "It is still going. The runs that it has yet to try count as inconclusive."
+    elif report.out_of_budget:
         yield "It was stopped, or its budget ran out. It can go on under its id."
     if report.same_requests:
         yield (
@@ -129,7 +130,7 @@ def rows(change: ExperimentChange, length: int | None) -> list[Row]:
     found = []
     for place in places:
         old, new = (exact(side[place]) if place in side else NOTHING for side in (then, now))
-        found.append(Row(place, *_cut_at_difference(old, new, length)))
+        found.append(Row(place, *cut_at_difference(old, new, length)))
     return found
 
 
@@ -138,16 +139,6 @@ def _parts(tree: Any, trail: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
     if isinstance(tree, dict | list):
         for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from _parts(part, (*trail, segment(key)))
-
-
-def _cut_at_difference(old: str, new: str, length: int | None) -> tuple[str, str]:
-    """Two long texts lose their common start first, so that what differs is still shown."""
-    if length is None or max(len(old), len(new)) <= length:
-        return old, new
-    common = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False)))
-    if common > length // 2:
-        old, new = (f"…{text[common - length // 4 :]}" for text in (old, new))
-    return shortened(old, length), shortened(new, length)
 
 
 def tries(run: ExperimentRun) -> str:

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 
 from affidavit.contracts.matching.incoming import IncomingCall
 from affidavit.contracts.payloads import Ref
+from affidavit.contracts.phrases import cut_at_difference
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.values.difference import first_difference
 from affidavit.contracts.values.jsontext import loads
 
+_EXCERPT = 118
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 
@@ -23,7 +25,15 @@ def counterpart(made: Call, unmatched: Iterable[CallState]) -> Call | None:
     return ranked.call if ranked else None
 
 
-def brief(value: object) -> str:
+def briefs(before: object, after: object) -> tuple[str, str]:
+    """Both in a few words. Of two long texts, the part at which they first differ."""
+    if type(before) is str and type(after) is str:
+        old, new = cut_at_difference(before, after, _EXCERPT)
+        return repr(old), repr(new)
+    return _brief_of(before), _brief_of(after)
+
+
+def _brief_of(value: object) -> str:
     try:
         return _brief.repr(value)
     except ValueError:  # Python won't write out an integer of thousands of digits.
@@ -67,10 +77,10 @@ def describe_divergence(
     if (made.step, made.tool) == (recorded.step, recorded.tool) and (
         found := first_difference(*map(loads, _values(recorded, made, payloads)))
     ):
-        path, before, after = found
+        path, (before, after) = found[0], briefs(*found[1:])
         return (
             f"{where} the call to {made.tool} ({recorded.id[:8]}) differs at {path}: "
-            f"the record has {brief(before)}, and now it is {brief(after)}"
+            f"the record has {before}, and now it is {after}"
         )
     if (made.path, made.tool) == (recorded.path, recorded.tool) and made.receiver:
         return (

@@ -453,7 +453,7 @@ class StepSuspended:
     kind: ClassVar = "step.suspended"
     step: str
     stray: Call | None = None
-    """In a replay, the first call for which the record had no answer."""
+    """The call at which it left its record, in a replay or any other pass. It was not sent."""
     doubt: str | None = None
     """In a replay, why the record can't show what the step would do."""
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from math import ceil
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from affidavit.contracts.plans.envelope import EXACT, Envelope
 from affidavit.contracts.vocabulary import Effect, Verdict
@@ -22,6 +22,18 @@ _BEST_FIRST = (
     Verdict.NON_CERTIFIABLE,
     Verdict.UNACCEPTABLE,
 )
+
+
+@frozen(kw_only=True)
+class ComparedCall:
+    """A call as one side of a comparison asked for it. It may not have been sent."""
+
+    id: str
+    step: str
+    tool: str
+    effect: str
+    arguments: Mapping[str, Any]
+    """All of them, with what a `partial` has bound."""
 
 
 @frozen(kw_only=True)
@@ -48,6 +60,9 @@ class Difference:
     """Of the call that it concerns, such as `model`."""
     unreached: bool = False
     """It is a recorded write that an earlier difference kept the replay from getting to."""
+    recorded_call: ComparedCall | None = None
+    replayed_call: ComparedCall | None = None
+    """For a write that is new, missing or changed, the whole call on each side that has one."""
 
     @property
     def changes_a_write(self) -> bool:
@@ -126,6 +141,14 @@ class RunDiff:
     """Those that lie downstream of the first."""
     independent: tuple[Difference, ...]
     drift: tuple[str, ...]
+    stopped_at: Mapping[str, tuple[ComparedCall, ...]] = field(factory=dict)
+    """By a run's id, the calls at which its steps left their record. No trace has them."""
+
+
+def read_difference(fields: Mapping[str, Any]) -> Difference:
+    sides = ("recorded_call", "replayed_call")
+    calls: dict[str, Any] = {s: ComparedCall(**fields[s]) for s in sides if fields.get(s)}
+    return Difference(**{**fields, **calls})
 
 
 def is_lost(samples: Sequence[ReplayReport], envelope: Envelope, planned: int) -> bool:

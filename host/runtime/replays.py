@@ -34,6 +34,7 @@ from affidavit.contracts.verdicts.reports import (
     Sample,
     is_lost,
     over_samples,
+    read_difference,
     summarise,
     with_advice,
 )
@@ -279,7 +280,7 @@ async def recorded_report(reader: Reader, replay: Record) -> ReplayReport | None
             id=replay.run_id,
             run_id=started.parent,
             verdict=sealed.verdict,
-            differences=tuple(Difference(**found) for found in fields.get("differences", ())),
+            differences=tuple(map(read_difference, fields.get("differences", ()))),
             drift=tuple(fields.get("drift", ())),
             warnings=tuple(fields["warnings"]),
             fresh=started.fresh,

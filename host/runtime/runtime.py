@@ -25,7 +25,7 @@ from affidavit.contracts.artifacts.records import (
     artifacts_of,
 )
 from affidavit.contracts.budgets import Budget
-from affidavit.contracts.experiments.report import ExperimentReport
+from affidavit.contracts.experiments.report import ExperimentEntry, ExperimentReport
 from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
@@ -61,7 +61,7 @@ from affidavit.runtime import (
     turns,
     upgrades,
 )
-from affidavit.runtime.experiments import definitions, runner, walk
+from affidavit.runtime.experiments import definitions, listing, runner, walk
 from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.observations import record_observations
 from affidavit.runtime.reader import Reader, Statuses, selection
@@ -638,6 +638,12 @@ class Runtime:
     ) -> ExperimentReport:
         """The report of an experiment as far as it has got. It needs no flow, and costs nothing."""
         return await runner.stored_report(self._system, self._reader(tenant), experiment_id)
+
+    async def experiments(
+        self, *, limit: int = 20, before: str | None = None, tenant: str | None = None
+    ) -> list[ExperimentEntry]:
+        """Newest first. `before` is the last id of the previous page."""
+        return await listing.experiments(self._reader(tenant), limit, before)
 
     async def replays(
         self, run_id: str, *, limit: int = 20, tenant: str | None = None

@@ -116,6 +116,7 @@ class SyncRuntime:
     replay_all = _blocking(Runtime.replay_all)
     replays = _blocking(Runtime.replays)
     experiment = _blocking(Runtime.experiment)
+    experiments = _blocking(Runtime.experiments)
     experiment_report = _blocking(Runtime.experiment_report)
     recorded_plan = _blocking(Runtime.recorded_plan)
     diff = _blocking(Runtime.diff)

@@ -3,7 +3,18 @@
 from collections.abc import Awaitable, Callable, Mapping
 
 from affidavit.ui import answers
-from affidavit.ui.pages import artifact, diff, inbox, run, runs, session, source, spending, value
+from affidavit.ui.pages import (
+    artifact,
+    diff,
+    experiment,
+    inbox,
+    run,
+    runs,
+    session,
+    source,
+    spending,
+    value,
+)
 from affidavit.ui.visit import Visit
 
 PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
@@ -15,6 +26,8 @@ PAGES: Mapping[str, Callable[[Visit], Awaitable[str]]] = {
     "source": source.source,
     "diff": diff.diff,
     "session": session.session,
+    "experiments": experiment.experiments,
+    "experiment": experiment.experiment,
     "inbox": inbox.inbox,
     "spending": spending.spending,
     "answered": answers.answered,

@@ -111,7 +111,8 @@ def _alone(pair: Pair, call: Call, has: Side, lacks: Side) -> Difference:
         recorded=call.tool if has is pair.old else None,
         replayed=call.tool if has is pair.new else None,
     )
-    return pair.whole(difference, _place(call))
+    sides = (call, None) if has is pair.old else (None, call)
+    return pair.whole(pair.with_calls(difference, *sides), _place(call))
 
 
 def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference]:
@@ -121,6 +122,10 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
         yield _restated(pair, about, f"is a {was.call.effect}", f"is a {now.call.effect}")
     if pair.is_replay and not (was.call.undo or was.source) and _would_be_undone(pair, now.call):
         yield _restated(pair, about, "stands", f"would be undone by {now.call.undo}")
+    if (was.call.arguments, was.call.bound) != (now.call.arguments, now.call.bound) or (
+        was.edited != now.edited and not pair.is_replay
+    ):
+        about = pair.with_calls(about, *calls)
     # A tool's `identity` can leave an argument out, but a write is still sent with all of them.
     is_paired = pair.is_replay and was.call.id == now.call.id and was.call.id in pair.paired
     if (was.call.digest != now.call.digest and not is_paired) or _writes(*calls):
@@ -138,7 +143,7 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
         return
     if was.status is CallStatus.RETURNED is now.status and was.result and now.result:
         subject = f"In step {was.call.step!r}, the result of {was.call.tool} ({was.call.id[:8]})"
-        about = evolve(about, kind="result", message=subject)
+        about = evolve(_about(*calls), kind="result", message=subject)
         yield from pair.values(about, _place(*calls, part=("result",)), was.result, now.result)
     elif (ended := _ending(pair, was)) != (ends := _ending(pair, now)):
         difference = _restated(pair, _about(*calls, kind="result"), ended, ends)
@@ -177,7 +182,8 @@ def _strayed(
     """A replayed step made a call that the record can't answer, and went no further."""
     twin = pair.old.record.calls.get(stray.id)
     if twin and twin.call.bound and stray.bound and not same_bound(twin.call, stray):
-        yield from pair.values(_about(stray), None, twin.call.bound, stray.bound)
+        about = pair.with_calls(_about(stray), twin.call, stray)
+        yield from pair.values(about, None, twin.call.bound, stray.bound)
         return
     if not missing and was_cut(before):
         missing = [] if twin else _unsent_in_its_place(pair, stray)
@@ -187,12 +193,13 @@ def _strayed(
     if recorded is None:
         yield evolve(_alone(pair, stray, pair.new, pair.old), tolerated=False)
     elif twin and recorded is twin.call:
-        yield _restated(pair, _about(stray), _ending(pair, twin), "would be sent")
+        about = pair.with_calls(_about(stray), twin.call, stray)
+        yield _restated(pair, about, _ending(pair, twin), "would be sent")
     else:
         yield _in_place_of(pair, recorded, stray)
     for state in missing:
         if _writes(state.call) and state.call is not recorded:
-            message = f"{_about(state.call).message} was not reached in the replay"
+            message = f"{_about(state.call).message} was not reached in {pair.new.words}"
             missed = _alone(pair, state.call, pair.old, pair.new)
             yield evolve(missed, message=message, unreached=True)
 
@@ -209,7 +216,7 @@ def _unsent_in_its_place(pair: Pair, stray: Call) -> list[CallState]:
 
 
 def _in_place_of(pair: Pair, recorded: Call, made: Call) -> Difference:
-    about = _about(recorded, made)
+    about = pair.with_calls(_about(recorded, made), recorded, made)
     if made.tool == recorded.tool:
         for difference in pair.values(about, None, recorded.arguments, made.arguments):
             return difference

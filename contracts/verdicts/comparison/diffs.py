@@ -12,7 +12,7 @@ from affidavit.contracts.verdicts.comparison.steps import (
     finding_differences,
     input_differences,
 )
-from affidavit.contracts.verdicts.reports import Difference, RunDiff
+from affidavit.contracts.verdicts.reports import ComparedCall, Difference, RunDiff
 from affidavit.contracts.vocabulary import Status
 
 
@@ -44,7 +44,17 @@ def diff_runs(a: Record, b: Record, payloads: Mapping[Ref, bytes], drift: Sequen
         following=tuple(following),
         independent=tuple(independent),
         drift=tuple(drift),
+        stopped_at={side.record.run_id: _strays(pair, side) for side in (pair.old, pair.new)},
     )
+
+
+def _strays(pair: Pair, side: Side) -> tuple[ComparedCall, ...]:
+    calls = (
+        pair.whole_call(side, step.stray, edited=False, visibility=step.started.visibility)
+        for step in side.record.steps.values()
+        if step.stray
+    )
+    return tuple(filter(None, calls))
 
 
 def _unreached(pair: Pair, before: StepState | None, after: StepState | None) -> bool:

@@ -7,20 +7,21 @@ from typing import TypeVar
 
 from attrs import evolve, frozen
 
-from affidavit.contracts.matching.differences import brief
+from affidavit.contracts.matching.differences import briefs
 from affidavit.contracts.matching.history import is_binding
 from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
 from affidavit.contracts.payloads import Ref, withheld_for
 from affidavit.contracts.plans.envelope import EXACT, Envelope, may_differ, tolerates
-from affidavit.contracts.record.calls import arguments_of, enclosing_calls
-from affidavit.contracts.record.events import ArtifactMade, CallState
+from affidavit.contracts.record.arguments import shown_arguments
+from affidavit.contracts.record.calls import arguments_of, enclosing_calls, was_withheld
+from affidavit.contracts.record.events import ArtifactMade, Call, CallState
 from affidavit.contracts.record.state import Product, Record, StepState
 from affidavit.contracts.secrets.details import cut
 from affidavit.contracts.values.difference import Change, changes
 from affidavit.contracts.values.generated_fields import steady
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.values.locations import Trail
-from affidavit.contracts.verdicts.reports import Difference
+from affidavit.contracts.verdicts.reports import ComparedCall, Difference
 from affidavit.contracts.vocabulary import Effect, StepStatus, TurnKind, Visibility
 
 T = TypeVar("T")
@@ -64,21 +65,26 @@ def refs_to_compare(old: Record, new: Record) -> set[Ref]:
             yield from ((("input", path, i.name), i.value) for i in flow.admission.inputs)
         for path, step in record.steps.items():
             yield (step.status, path), step.output or step.error
-            if step.stray is not None:
-                twin = old.calls.get(step.stray.id)
-                sides = (step.stray, twin.call) if twin else (step.stray,)
-                yield from (("stray", ref) for s in sides for ref in (s.arguments, s.bound))
         for call_id, state in record.calls.items():
             yield ("arguments", call_id), state.call.arguments
             yield ("sent", call_id), arguments_of(state)
             yield ("bound", call_id), state.call.bound
             yield ("result", call_id), state.result
             yield (state.status, call_id), state.error
+            if state.call.effect is Effect.WRITE:  # It is reported whole if any part differs.
+                parts = state.call.arguments, state.call.bound, state.edited
+                yield from (((call_id, parts, was_withheld(state)), ref) for ref in parts)
         for path, product in record.products.items():
             if isinstance(product.event, ArtifactMade):
                 yield ("artifact", path), product.event.value
 
-    return {ref for _, ref in set(refs(old)) ^ set(refs(new)) if ref}
+    strays = [step.stray for record in (old, new) for step in record.steps.values() if step.stray]
+    twins = [old.calls[call.id] for call in strays if call.id in old.calls]
+    calls = *strays, *(twin.call for twin in twins)
+    wanted = {ref for call in calls for ref in (call.arguments, call.bound)}
+    wanted |= {twin.edited for twin in twins}
+    wanted |= {ref for _, ref in set(refs(old)) ^ set(refs(new))}
+    return set(filter(None, wanted))
 
 
 @frozen(slots=False)
@@ -215,6 +221,31 @@ class Pair:
             if (listed := listed + 1) <= MOST_TOLERATED:
                 yield evolve(self._changed(about, change), tolerated=True)
 
+    def with_calls(self, about: Difference, was: Call | None, now: Call | None) -> Difference:
+        """Two runs are compared by what they sent, and a replay by what was asked for."""
+        if about.kind != "write":
+            return about
+        old, new = (
+            self.whole_call(side, call, edited=not self.is_replay) if call else None
+            for side, call in ((self.old, was), (self.new, now))
+        )
+        return evolve(about, recorded_call=old, replayed_call=new)
+
+    def whole_call(
+        self, side: Side, call: Call, *, edited: bool, visibility: str = Visibility.OPERATOR
+    ) -> ComparedCall | None:
+        state = side.record.calls.get(call.id)
+        edit = state.edited if edited and state and state.call is call else None
+        if not self.payloads.keys() >= set(filter(None, (call.arguments, call.bound, edit))):
+            return None  # Both records have it, just so.
+        return ComparedCall(
+            id=call.id,
+            step=call.step,
+            tool=call.tool,
+            effect=call.effect.value,
+            arguments=shown_arguments(call, self.payloads, visibility, edit),
+        )
+
     def without_ids(self, text: str) -> str:
         """With each artifact id of either run reduced to the step that made it."""
         return self._artifact_ids.sub(rf"{CHILD_MARK}\1", text)
@@ -231,9 +262,10 @@ class Pair:
         return before != after and self.without_ids(before) == self.without_ids(after)
 
     def _changed(self, about: Difference, change: Change) -> Difference:
+        before, after = briefs(change.before, change.after)
         message = (
-            f"{about.message} differs at {change.path}: {self.old.words} has "
-            f"{brief(change.before)}, and {self.new.words} has {brief(change.after)}"
+            f"{about.message} differs at {change.path}: {self.old.words} has {before}, "
+            f"and {self.new.words} has {after}"
         )
         return evolve(
             about, message=message, path=change.path, recorded=change.before, replayed=change.after
@@ -251,4 +283,5 @@ def as_visible(difference: Difference, levels: Sequence[str]) -> Difference:
         return difference
     owner = f"Step {difference.step!r}" if difference.step else f"Input {difference.name!r}"
     message = f"{owner} has a difference of kind {difference.kind!r}, whose values are withheld"
-    return evolve(difference, message=message, path=None, recorded=None, replayed=None)
+    bare = evolve(difference, recorded=None, replayed=None, recorded_call=None, replayed_call=None)
+    return evolve(bare, message=message, path=None)

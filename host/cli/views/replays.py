@@ -8,7 +8,7 @@ from rich.text import Text
 from affidavit.cli.terminal import line, paragraph, spaced, status_word
 from affidavit.cli.views.detail import ROWS, Brevity
 from affidavit.cli.views.junit import Case, suite_xml
-from affidavit.contracts.phrases import counted, exact, listed
+from affidavit.contracts.phrases import counted, cut_at_difference, exact, listed
 from affidavit.contracts.verdicts.reports import (
     TRY_AN_EXPERIMENT,
     Difference,
@@ -62,6 +62,7 @@ def summary_view(summary: ReplaySummary) -> Iterator[Text]:
         yield Text()
         yield spaced(status_word(group.verdict), size, line(group.place))
         yield paragraph(group.example.message, indent="  ")
+        yield from _whole_calls(group.example, _REPLAY_SIDES, Brevity(everything=False))
         yield line(f"  {listed(group.run_ids, most=3)}", "dim")
     drift = Counter(change for report in summary.reports for change in report.drift)
     changes = [f"{change} ({counted(runs, 'run')})" for change, runs in drift.most_common(ROWS)]
@@ -115,8 +116,18 @@ def _difference(difference: Difference, sides: tuple[str, str], detail: Brevity)
         yield line(place_of(difference), "bold red")
     yield paragraph(difference.message, indent="  ")
     if difference.path is not None:
-        for side, value in zip(sides, (difference.recorded, difference.replayed), strict=True):
-            yield line(f"  {side}: {detail.cut(exact(value), 300)}")
+        texts = exact(difference.recorded), exact(difference.replayed)
+        cut = cut_at_difference(*texts, None if detail.everything else 300)
+        yield from (line(f"  {side}: {text}") for side, text in zip(sides, cut, strict=True))
+    yield from _whole_calls(difference, sides, detail)
+
+
+def _whole_calls(difference: Difference, sides: tuple[str, str], detail: Brevity) -> Iterator[Text]:
+    """Each argument is cut by itself, so that a long one hides no other."""
+    for side, call in zip(sides, (difference.recorded_call, difference.replayed_call), strict=True):
+        if call is not None:
+            given = (f"{name}={detail.cut(exact(v), 300)}" for name, v in call.arguments.items())
+            yield line(f"  {side} call: {call.tool}({', '.join(given)})")
 
 
 def junit_xml(reports: Sequence[ReplayReport]) -> str:

@@ -98,7 +98,14 @@ async def owning(system: System, reader: Reader, name: str) -> AsyncIterator[sm.
 
 
 async def stored_definition(reader: Reader, name: str) -> Definition:
-    noted = Stored.of(await reader.stored_run(name)).fold.noted
+    try:
+        noted = Stored.of(await reader.stored_run(name)).fold.noted
+    except Refusal as refusal:
+        if refusal.code != "run.unknown":
+            raise
+        raise Refusal(
+            refusal.code, f"Tenant {reader.tenant!r} has no experiment {name!r}."
+        ) from None
     defined = next((event for event in noted if isinstance(event, e.ExperimentDefined)), None)
     if defined is None:
         raise Refusal("run.conflict", f"{name!r} is the id of a run, and not of an experiment.")

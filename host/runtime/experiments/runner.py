@@ -228,8 +228,10 @@ class Experiment:
 
 
 async def stored_report(system: System, reader: Reader, name: str) -> ExperimentReport:
-    definition = await stored_definition(reader, name)
-    return await Walk(system, reader, name, definition).report()
+    walk = Walk(system, reader, name, await stored_definition(reader, name))
+    report = await walk.report()
+    is_going = walk.samples.has_met_running or (reader.tenant, name) in system.experiments
+    return evolve(report, running=is_going and not walk.totals.is_finished)
 
 
 def _check_budget(budget: object) -> None:

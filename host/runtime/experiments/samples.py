@@ -85,9 +85,11 @@ class SampleReader:
     def __init__(self, system: System, reader: Reader, may_differ: tuple[str, ...]) -> None:
         self._system, self._reader, self._may_differ = system, reader, may_differ
         self._manifests: dict[Ref, Manifest] = {}
+        self.has_met_running = False
 
     async def stored(self, run_id: str) -> Stored | None:
         [stored] = await self._reader.stored_runs([run_id])
+        self.has_met_running |= stored.live
         return Stored.of(stored) if stored.entries else None
 
     async def source(self, run_id: str) -> Source:
