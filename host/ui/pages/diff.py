@@ -15,7 +15,8 @@ async def diff(visit: Visit) -> str:
     replayed = right.run.mode is af.Mode.REPLAY and right.run.parent == a
     report = next(iter(await runtime.replays(b)), None) if replayed else None
     found = await runtime.diff(a, b)
-    if report is not None:
+    # An erased report keeps only its verdict, and must not read as one that found nothing.
+    if report and (report.differences or report.verdict is not af.Verdict.UNACCEPTABLE):
         first, drift = report.first_divergence, report.drift
         groups = {"Other differences": [d for d in report.differences if d is not first]}
     else:

@@ -92,9 +92,12 @@ def test_a_replay_or_a_fork_shows_whole_writes_and_marks_changed_words(host, vie
     hidden = host.run(desk(visibility="secret"), {"order": "B-2"})
     beside(host.replay(hidden.id, desk(visibility="secret", tells=True)), hidden)
     assert not any(text in page.content() for text in ("ann@example.com", "4900", "Rule 1 "))
-    host.erase(run_id=run.id, by="ops")
-    beside(added)
-    assert not any(text in page.content() for text in ("ann@example.com", "4900", "Rule 1 "))
+    gone = host.run(desk(), {"order": "Order C"})
+    replay = host.replay(gone.id, desk(tells=True))
+    host.erase(run_id=gone.id, by="ops")
+    beside(replay, gone)
+    assert "Order C" not in page.content()
+    expect(first).to_contain_text("First divergence")
 
 
 def test_an_experiment_has_a_page_while_it_goes_and_once_it_has_ended(host, viewer, page, expect):
