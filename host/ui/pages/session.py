@@ -22,6 +22,8 @@ class ShownTurn:
     lines: list[Line]
     is_back: bool
     """Its run has an earlier turn on this page, where what it spent is shown."""
+    is_last: bool
+    """Of its run's turns on this page. It says how the run stands."""
 
 
 async def session(visit: Visit) -> str:
@@ -42,10 +44,10 @@ def _shown(turns: Sequence[af.Turn]) -> Iterator[ShownTurn]:
             groups[-1].append(turn)
         else:
             groups.append([turn])
-    seen = set[str]()
+    seen, last = set[str](), {group[0].run.id: group[0] for group in groups}
     for first, *rest in groups:
         items = [item for turn in (first, *rest) for item in turn.items]
         lines = lines_of(items) + [as_value(name, value) for name, value in first.inputs.items()]
         name = f"run-{first.run.id}" if first.number is None else f"append-{first.number}"
-        yield ShownTurn(name, first, items, lines, first.run.id in seen)
+        yield ShownTurn(name, first, items, lines, first.run.id in seen, last[first.run.id] is first)
         seen.add(first.run.id)

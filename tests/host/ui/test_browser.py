@@ -125,7 +125,7 @@ def test_a_replay_and_two_runs_open_at_their_first_divergence(page, expect, view
     page.go_back()
     page.get_by_label("Another run's id").fill(host.run(flows.shop([]), {"order_id": "B-7"}).id)
     page.get_by_role("button", name="Compare").click()
-    expect(page.locator("#first .changed > div")).to_have_text(["A-1001", "B-7"])
+    expect(page.locator("#first .differing > div")).to_have_text(["A-1001", "B-7"])
 
 
 def test_planted_markup_stays_text_on_every_page(page, expect, viewer, host, store, tmp_path):

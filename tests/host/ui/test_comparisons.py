@@ -89,6 +89,9 @@ def test_a_replay_or_a_fork_shows_whole_writes_and_marks_changed_words(host, vie
     expect(page.locator("#writes .tool")).to_have_text(["pay", "pay", "tell"])
     expect(page.locator("#writes ins")).to_contain_text(["4899", "ann@example.com"])
 
+    page.get_by_role("link", name="Raw arguments").nth(1).click()
+    expect(page.locator("main")).to_contain_text(f"Be firm. {RULES}")
+
     hidden = host.run(desk(visibility="secret"), {"order": "B-2"})
     beside(host.replay(hidden.id, desk(visibility="secret", tells=True)), hidden)
     assert not any(text in page.content() for text in ("ann@example.com", "4900", "Rule 1 "))
