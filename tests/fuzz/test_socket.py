@@ -18,7 +18,8 @@ from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.requests import Cancellation
 from affidavit.contracts.refusals import CODES
-from affidavit.contracts.summaries.listings import Selection
+from affidavit.contracts.summaries.listings import RequestSelection, Selection
+from affidavit.contracts.summaries.spending import SpendingSelection
 from affidavit.contracts.values.codec import encode
 from affidavit.storage.local import sharing
 from affidavit.storage.protocols import ForwardedRequest
@@ -29,6 +30,7 @@ flow.step(lambda: "done", id="only")
 HELLO = (wire.PROTOCOL, 1 << 20)
 GREETING = (wire.PROTOCOL, (None, False, 1 << 20))
 CHOICE = Selection(statuses=("accepted",), flow="one", modes=("live",), since_us=1, until_us=2**52)
+SPENDING = SpendingSelection(by="run", runs=CHOICE, since_us=1, within=("tool", "t"), limit=5)
 # Those that write are left out: a well-formed one would rightly change the store.
 REQUESTS = [
     sm.Fetch("default", frozenset({"sha256:" + "0" * 64}), None),
@@ -36,7 +38,9 @@ REQUESTS = [
     sm.Read("default", ("r1",), None),
     sm.ListRuns(tenant="default", reply=None, selection=CHOICE, before="r1", limit=5),
     sm.Query("replay_ids", ("default", "r1"), None),
-    sm.Query("count", ("default", CHOICE, 0), None),
+    sm.CountRuns("default", None, CHOICE),
+    sm.Query("spending", ("default", SPENDING), None),
+    sm.Query("open_requests", ("default", RequestSelection(now_us=1, session="s"), 5, 1), None),
     sm.Query("citing_runs", ("default", ("r1~only",)), None),
     sm.Watch("default", "r1", 1, None),
     sm.Query("audit", ("default", "a:1:b"), None),

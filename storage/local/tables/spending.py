@@ -1,7 +1,13 @@
 """Adding up the table `run_charges`."""
 
 from affidavit.contracts.summaries.charges import AMOUNTS, unread_event
-from affidavit.contracts.summaries.spending import LABEL, Spending, SpendingSelection, spending_of
+from affidavit.contracts.summaries.spending import (
+    LABEL,
+    Spending,
+    SpendingSelection,
+    checked_grouping,
+    spending_of,
+)
 from affidavit.storage.local.tables import erasures
 from affidavit.storage.local.tables.runs import label_value
 from affidavit.storage.local.tables.summaries import SUMS, Tables
@@ -52,7 +58,7 @@ def spending(
 
 
 def _column(by: str) -> str:
-    return label_value(by.removeprefix(LABEL)) if by.startswith(LABEL) else _COLUMNS[by]
+    return _COLUMNS.get(by) or label_value(checked_grouping(by).removeprefix(LABEL))
 
 
 def _dropped_since(connection: Connection, tenant: str, since_us: int) -> int:

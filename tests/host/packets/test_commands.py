@@ -88,6 +88,9 @@ def test_a_packets_flow_is_loaded_unasked_only_from_the_working_directory(cli, o
 def rewrite_with_every_hash(store):
     with duckdb.connect(store / "store.duckdb") as db:
         db.execute("UPDATE events SET at_us = at_us + 1 WHERE run_id = 'rejected'")
+        db.execute("UPDATE run_starts SET at_us = at_us + 1 WHERE run_id = 'rejected'")
+        started = "SELECT started FROM run_starts WHERE run_id = 'rejected'"
+        db.execute(f"UPDATE run_charges SET sent_us = sent_us + 1 WHERE started = ({started})")
         query = f"SELECT commit_number, {', '.join(Entry._fields)} FROM events ORDER BY position"
         rows = db.execute(query).fetchall()
         hashes = [entry.hash for entry in rechained(Entry(*row[1:]) for row in rows)]
