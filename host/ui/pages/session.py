@@ -49,5 +49,7 @@ def _shown(turns: Sequence[af.Turn]) -> Iterator[ShownTurn]:
         items = [item for turn in (first, *rest) for item in turn.items]
         lines = lines_of(items) + [as_value(name, value) for name, value in first.inputs.items()]
         name = f"run-{first.run.id}" if first.number is None else f"append-{first.number}"
-        yield ShownTurn(name, first, items, lines, first.run.id in seen, last[first.run.id] is first)
+        yield ShownTurn(
+            name, first, items, lines, first.run.id in seen, last[first.run.id] is first
+        )
         seen.add(first.run.id)

@@ -41,6 +41,9 @@ def test_a_quote_in_the_answer_opens_its_passage_at_its_bytes(page, expect, view
         expect(page.locator(".passage pre")).to_have_text("A value is stored.")
     address = page.url
     assert page.request.get(address.replace("other.md", "../other.md")).status == 404
+    elsewhere = viewer("--tenant", "acme")
+    for theirs in (address.removeprefix(url), f"value?id={run.id}~passages&of=payload"):
+        assert [page.request.get(at + theirs).status for at in (url, elsewhere)] == [200, 404]
 
     forged = host.run(EXAMPLE["research"](folder, EXAMPLE["forged_quote"]), inputs)
     page.goto(f"{url}artifact?id={forged.id}~claims")

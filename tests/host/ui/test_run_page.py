@@ -106,7 +106,7 @@ def wordy(text):
     child, flow = af.Flow("inner"), af.Flow("wordy")
     child.step(lambda: f"inner {text}", id="within")
 
-    @flow.step(tools=[chat, broken])
+    @flow.step(tools=[chat, broken], needs=["hidden"])
     async def said(given: str, ctx: af.Context) -> str:
         note = await ctx.artifact(f"artifact {text}", name="note", narrative=f"narrative {text}")
         await ctx.evidence("lint", passed=True, artifacts=[note], detail=f"evidence {text}")
@@ -124,7 +124,7 @@ def wordy(text):
         return "kept from operators"
 
     @flow.check
-    def short(said: str, hidden: af.Calls) -> af.Finding:
+    def short(said: str) -> af.Finding:
         return af.Finding(False, f"reason {text}")
 
     return flow
@@ -174,7 +174,8 @@ def test_a_child_flow_is_shown_by_name_with_its_own_outcome(page, expect, viewer
     expect(name_of(failed.locator(".call.named .call"))).to_contain_text("weigh")
     expect(failed.get_by_text('"size": 99,')).to_be_visible()
     open_all(page)
-    expect(page.locator(".item")).to_have_text([re.compile(f"={n}.*=-{n}", re.S) for n in (3, 4)])
+    items = [item.locator(".preview").all_inner_texts() for item in page.locator(".item").all()]
+    assert sorted(items) == [["size=3", "size=-3"], ["size=4", "size=-4"]]
     assert is_harmless(page) and not re.search("flow:|map:|call:", page.inner_text("main"))
 
     page.locator("#children").get_by_role("link", name="sizing").click()
