@@ -1,6 +1,7 @@
 """Reading what an experiment compares: a run that it tries again, and that run's samples."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 
 from attrs import frozen
@@ -86,15 +87,33 @@ class SampleReader:
         self._system, self._reader, self._may_differ = system, reader, may_differ
         self._manifests: dict[Ref, Manifest] = {}
         self.has_met_running = False
+        self._runs_ahead: dict[str, Stored | None] = {}
+        self._payloads_ahead: Mapping[Ref, bytes] = {}
+
+    async def read_ahead(self, run_ids: Sequence[str], sample_ids: Sequence[str]) -> None:
+        """Two reads for many runs, in place of two for each. What they miss is read as ever."""
+        self._runs_ahead, self._payloads_ahead, refs = {}, {}, set[Ref]()
+        ids = [*run_ids, *sample_ids]
+        for name, entries in zip(ids, await self._reader.stored_runs(ids), strict=True):
+            self.has_met_running |= entries.live and name not in run_ids
+            with suppress(Refusal):  # It is that run's own, and comes again in its turn.
+                stored = self._runs_ahead[name] = Stored.of(entries) if entries.entries else None
+                if stored is not None:
+                    refs |= refs_of_conduct(record := stored.fold.freeze())
+                    refs.update(filter(None, _script_refs(record) if name in run_ids else ()))
+        with suppress(Refusal):
+            self._payloads_ahead = await self._reader.payloads(refs, from_disk=True)
 
     async def stored(self, run_id: str) -> Stored | None:
+        if run_id in self._runs_ahead:
+            return self._runs_ahead[run_id]
         [stored] = await self._reader.stored_runs([run_id])
         self.has_met_running |= stored.live
         return Stored.of(stored) if stored.entries else None
 
     async def source(self, run_id: str) -> Source:
         """Refuses a run whose record can't be compared with."""
-        stored = Stored.of(await self._reader.stored_run(run_id))
+        stored = self._runs_ahead.get(run_id) or Stored.of(await self._reader.stored_run(run_id))
         record = stored.fold.freeze()
         if any(isinstance(event, e.Unread) for event in stored.fold.noted):
             message = "Its import left a call unread, so not all its writes are known."
@@ -128,9 +147,7 @@ class SampleReader:
 
     async def whole_conduct(self, record: Record) -> Conduct:
         """With all that a script needs."""
-        outcomes = (ref for s in record.calls.values() for ref in (s.result, s.error, s.edited))
-        inputs = (given.value for given in record.started.flow.inputs)
-        return await self._conduct(record, *outcomes, *inputs)
+        return await self._conduct(record, *_script_refs(record))
 
     async def _conduct(self, record: Record, *more: Ref | None) -> Conduct:
         payloads = await self._whole({*refs_of_conduct(record), *filter(None, more)})
@@ -141,7 +158,8 @@ class SampleReader:
         return Conduct(record, self._manifests[ref], payloads)
 
     async def _whole(self, refs: set[Ref]) -> Mapping[Ref, bytes]:
-        payloads = await self._reader.payloads(refs, from_disk=True)
+        payloads = {ref: self._payloads_ahead[ref] for ref in refs if ref in self._payloads_ahead}
+        payloads |= await self._reader.payloads(refs - payloads.keys(), from_disk=True)
         if lost := refs - payloads.keys():
             raise lost_payload(min(lost))
         if ERASED in payloads.values():
@@ -159,6 +177,11 @@ class SampleReader:
         own = (Append.of(x) for x in stored.entries.entries if x.kind == e.SessionAppended.kind)
         ends = [r.spans[-1][1] if r.spans else 0 for r in readings]
         return min((*ends, *(append.event.number for append in own)), default=None)
+
+
+def _script_refs(record: Record) -> list[Ref | None]:
+    outcomes = (ref for s in record.calls.values() for ref in (s.result, s.error, s.edited))
+    return [*outcomes, *(given.value for given in record.started.flow.inputs)]
 
 
 def _usage(record: Record, tools: Collection[str]) -> Usage:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import TypeAlias
 
 from affidavit.actors.system import System
@@ -24,6 +24,7 @@ Start: TypeAlias = Callable[[Source, str, bool], Awaitable[bool]]
 """Runs the sample of that id, of the baseline or not. False if nothing more can be paid for."""
 
 _MOST_EXAMPLES = 3
+_RUNS_AHEAD, _SAMPLES_AHEAD = 16, 3
 
 
 class Walk:
@@ -56,11 +57,25 @@ class Walk:
             if progress is not None:
                 progress(run, len(totals.runs), len(definition.run_ids))
 
-        await for_each(range(len(definition.run_ids)), one, concurrency)
+        every = range(len(definition.run_ids))
+        if self._start is not None:
+            await for_each(every, one, concurrency)
+        else:
+            for indexes in (every[at : at + _RUNS_AHEAD] for at in every[::_RUNS_AHEAD]):
+                await self._read_ahead(indexes)
+                await for_each(indexes, one, concurrency)
         has_baseline = definition.baseline is not None
         return totals.report(
             self._name, definition.flow, definition.run_ids, self._spent, has_baseline=has_baseline
         )
+
+    async def _read_ahead(self, indexes: range) -> None:
+        definition = self._definition
+        sides = (False, True) if definition.baseline else (False,)
+        ids = (self._ids(index, side) for index in indexes for side in sides)
+        most = min(definition.samples, _SAMPLES_AHEAD)
+        samples = [sample_id for each in ids for sample_id in islice(each, most)]
+        await self.samples.read_ahead([definition.run_ids[index] for index in indexes], samples)
 
     async def _tries(self, index: int) -> Tries:
         definition, tries = self._definition, Tries(self._definition.run_ids[index])
