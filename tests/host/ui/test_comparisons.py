@@ -149,3 +149,27 @@ def test_an_experiment_has_a_page_while_it_goes_and_once_it_has_ended(host, view
         assert page.request.get(address + query).status == status, query
     assert [each.id for each in host.experiments(limit=1)] == ["v1.2.3"]
     assert host.experiments(tenant="another") == []
+
+
+def test_a_fork_that_went_on_no_longer_has_the_call_at_which_it_had_stopped(host):
+    fees = [0]
+
+    @af.tool(effect="write")
+    async def pay(cents: int) -> None: ...
+
+    flow = af.Flow("pays")
+
+    @flow.step(tools=[pay])
+    async def settle(ctx: af.Context) -> None:
+        await ctx.call(pay, 4900 - fees[-1])
+
+    run = host.run(flow)
+    fees.append(100)
+    fork = host.fork(run.id, flow)
+    [call] = host.diff(run.id, fork.id).stopped_at[fork.id]
+    assert (call.tool, call.arguments) == ("pay", {"cents": 4800})
+    fees.pop()
+    assert host.resume(fork.id, flow).status == "accepted"
+    diff = host.diff(run.id, fork.id)
+    assert (diff.first, diff.stopped_at[fork.id]) == (None, ())
+    assert host.audit().ok
