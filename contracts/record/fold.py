@@ -461,6 +461,8 @@ class Fold:
             account = self.accounts[path]
             opened = self.seq if self._has_new_source(event, before) else before.opened
             self.steps[path] = before._replace(started=event, status=_STEP_RUNNING, opened=opened)
+            if before.stray and not self.started.mode.reruns:  # It may now follow its record.
+                self.steps[path] = self.steps[path]._replace(stray=None)
             if event.attempt > before.started.attempt:
                 for call_id in self._calls_of.get(path, ()):
                     self.calls[call_id] = calls.for_next_attempt(self.calls[call_id])

@@ -162,6 +162,7 @@ def test_a_fork_that_went_on_no_longer_has_the_call_at_which_it_had_stopped(host
     @flow.step(tools=[pay])
     async def settle(ctx: af.Context) -> None:
         await ctx.call(pay, 4900 - fees[-1])
+        raise LookupError("It fails, so that nothing but its new start clears the call")
 
     run = host.run(flow)
     fees.append(100)
@@ -169,7 +170,7 @@ def test_a_fork_that_went_on_no_longer_has_the_call_at_which_it_had_stopped(host
     [call] = host.diff(run.id, fork.id).stopped_at[fork.id]
     assert (call.tool, call.arguments) == ("pay", {"cents": 4800})
     fees.pop()
-    assert host.resume(fork.id, flow).status == "accepted"
+    assert host.resume(fork.id, flow).status == "failed"
     diff = host.diff(run.id, fork.id)
     assert (diff.first, diff.stopped_at[fork.id]) == (None, ())
     assert host.audit().ok
