@@ -71,10 +71,12 @@ class SummaryQueries:
             if recent:
                 query += f"""
                     UNION ALL SELECT {group}, 0, {_SUMS}
-                    FROM (SELECT position, at_us, flow, status FROM {runs} WHERE {where}) AS run
-                    JOIN (SELECT started, {_AMOUNTS} FROM {_as_rows(where, recent)}) AS charge
-                        ON started = position
-                    WHERE {_among(where, "position", recent)} GROUP BY 1, 2, 3
+                    FROM (
+                        SELECT started AS its_run, {_AMOUNTS} FROM {_as_rows(where, recent)}
+                    ) AS charge, LATERAL (
+                        SELECT at_us, flow, status FROM {runs}
+                        WHERE {where} AND position = its_run OFFSET 0
+                    ) AS run GROUP BY 1, 2, 3
                 """
             return Counted(length_us, tuple(map(Count.of, self._link.once(query, *where.values))))
 
@@ -156,10 +158,6 @@ def _as_rows(where: Conditions, recent: _Recent) -> str:
     return f"jsonb_populate_recordset(NULL::affidavit.run_charges, {rows}::jsonb)"
 
 
-def _among(where: Conditions, column: str, recent: _Recent) -> str:
-    return f"{column} = ANY({where.bound([*{row['started'] for row in recent}])}::bigint[])"
-
-
 def _charges(where: Conditions, recent: _Recent) -> str:
     if not recent:
         return "affidavit.run_charges AS charge"
@@ -238,24 +236,24 @@ def _of_runs(where: Conditions, tenant: str, wanted: SpendingSelection, recent: 
     finer = []
     if (wanted.since_us, wanted.until_us) != (None, None):
         finer.append(f"{overlaps} AND NOT ({_is_whole(wanted)})")
-    parts = f"SELECT started, {_parts(wanted)} FROM {{}} WHERE {overlaps}"
+    parts = f"SELECT started AS its_run, {_parts(wanted)} FROM {{}} WHERE {overlaps}"
+    chosen = f"SELECT started, flow, labels FROM {runs} WHERE {where}"
     latest = ""
+    # With OFFSET, each side is looked up by its index, whatever the planner guesses of the other.
     if recent:
-        finer.append(_among(where, "started", recent))
+        running = where.bound([*{row["started"] for row in recent}])
+        finer.append(f"started = ANY({running}::bigint[])")
         totals += f" AND NOT {finer[-1]}"
-        latest = f"UNION ALL {parts.format(_as_rows(where, recent))}"
+        latest = f"""
+            UNION ALL SELECT run.*, part.* FROM ({parts.format(_as_rows(where, recent))}) AS part,
+                LATERAL ({chosen} AND started = its_run OFFSET 0) AS run
+        """
     if not finer:
         return totals
-    # OFFSET keeps the planner from reading all of `run_charges` for the sake of a few runs.
     return f"""
-        {totals} UNION ALL (
-            WITH finer AS MATERIALIZED (
-                SELECT started, flow, labels FROM {runs} WHERE {where} AND ({" OR ".join(finer)})
-            )
-            SELECT started, flow, labels, {_SUMS} FROM finer JOIN (
-                SELECT part.* FROM finer, LATERAL (
-                    {parts.format("affidavit.run_charges")} AND started = finer.started OFFSET 0
-                ) AS part {latest}
-            ) AS parts USING (started) GROUP BY started, flow, labels
-        )
+        {totals} UNION ALL SELECT started, flow, labels, {_SUMS} FROM (
+            SELECT run.*, part.* FROM ({chosen} AND ({" OR ".join(finer)})) AS run, LATERAL (
+                {parts.format("affidavit.run_charges")} AND started = run.started OFFSET 0
+            ) AS part {latest}
+        ) AS parts GROUP BY started, flow, labels
     """
