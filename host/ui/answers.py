@@ -11,6 +11,7 @@ import anyio
 import affidavit as af
 from affidavit.contracts.answers.expectations import Notation, Written
 from affidavit.contracts.budgets import DIMENSIONS
+from affidavit.contracts.names import step_name
 from affidavit.contracts.record.requests import RepeatedAnswer
 from affidavit.ui.edits import edits_in, option
 from affidavit.ui.templating import who_and_how
@@ -47,7 +48,7 @@ async def standing(runtime: af.Runtime, which: Form) -> tuple[str, str]:
 def _answer_in(trace: af.Trace, which: Form) -> str | None:
     for answer in trace.answers:
         if answer.request == which.get("request"):
-            about = filter(None, (answer.tool, answer.step and f"step {answer.step}"))
+            about = filter(None, (answer.tool, answer.step and f"step {step_name(answer.step)}"))
             return f"{who_and_how(answer)} ({', '.join([*about, f'flow {trace.run.flow}'])})"
     return None
 

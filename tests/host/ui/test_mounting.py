@@ -109,6 +109,10 @@ def test_an_operator_reaches_nothing_of_another_tenant_by_any_address(host, sign
     host.replay(done.id, flow)
     host.experiment(flow, budget=af.Budget(usd="1"), samples=1, experiment_id="x1")
     waiting = host.run(flow, {"text": "classified"}, run_id="r2", **options)
+    found = af.Flow("classified-search")
+    passage = {"dataset": "d", "location": "classified-file", "text": "classified", "hash": "h"}
+    found.step(lambda: [passage], id="found", kind="retrieval")
+    host.run(found, run_id="r1-search")
     own = host.run(flows.shop([]), {"order_id": "A-1"}, tenant="acme")
 
     dana, eve = signed_in("dana"), signed_in("eve")
