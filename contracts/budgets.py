@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import Attribute, field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.refusals import Refusal
 
 DIMENSIONS = (
@@ -108,12 +109,12 @@ class Cost:
     usd: Decimal | None = field(default=None, converter=_dollars)
     estimated: bool = False
     """From a `cost` function: the call cost something that this doesn't state exactly."""
-    provider: str | None = field(default=None, validator=_label)
-    model: str | None = field(default=None, validator=_label)
-    input_tokens: int | None = field(default=None, validator=_count)
+    provider: str | None = field(default=None, validator=_label, metadata=ADDED)
+    model: str | None = field(default=None, validator=_label, metadata=ADDED)
+    input_tokens: int | None = field(default=None, validator=_count, metadata=ADDED)
     """With the cached ones. This and the next two say how `tokens` divide, and bind no budget."""
-    cached_tokens: int | None = field(default=None, validator=_count)
-    output_tokens: int | None = field(default=None, validator=_count)
+    cached_tokens: int | None = field(default=None, validator=_count, metadata=ADDED)
+    output_tokens: int | None = field(default=None, validator=_count, metadata=ADDED)
 
     def exceeds(self, other: "Cost") -> bool:
         """In any dimension that both state."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from attrs import field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.lazy_fields import LazyFields
 from affidavit.contracts.vocabulary import CallStatus, Effect
 
@@ -72,9 +73,9 @@ class Call(_Deferred):
     result: Any = None
     status: CallStatus = CallStatus.REQUESTED
     error: str | None = None
-    requested_arguments: Mapping[str, Any] = field(repr=False)
+    requested_arguments: Mapping[str, Any] = field(repr=False, metadata=ADDED)
     """What the step asked for. They are `arguments`, unless a person approved an edit."""
-    reused: bool = False
+    reused: bool = field(default=False, metadata=ADDED)
     """It wasn't sent, and has the result of the first write with its `once_per` key."""
 
     @requested_arguments.default

@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.budgets import NO_COST, Budget, Cost
 from affidavit.contracts.calls import Call
 from affidavit.contracts.lazy_fields import LazyFields
@@ -46,7 +47,7 @@ class Finding:
     reason: str | None = None
     escalate: bool = field(default=False, kw_only=True)
     """With `passed=False`: leave it to a person."""
-    calls: tuple[str, ...] = field(default=(), converter=_call_ids, kw_only=True)
+    calls: tuple[str, ...] = field(default=(), converter=_call_ids, kw_only=True, metadata=ADDED)
     """The ids of the calls that it is about. A rule can name any that it was given."""
     rule: str = field(default="", kw_only=True)
     targets: tuple[str, ...] = field(default=(), kw_only=True)
@@ -77,7 +78,7 @@ class Failure:
     step: str | None = None
     traceback: str | None = None
     """Of the user's own code, when an exception caused the failure."""
-    quota: str | None = None
+    quota: str | None = field(default=None, metadata=ADDED)
     """For `quota.exhausted`, the quota's name."""
 
 
@@ -169,13 +170,13 @@ class Run(LazyFields):
     fingerprint: str
     parent: str | None
     """The run that it forks, replays or is a child of."""
-    session: str | None
-    labels: Mapping[str, str] = field(factory=dict)
+    session: str | None = field(default=None, metadata=ADDED)
+    labels: Mapping[str, str] = field(factory=dict, metadata=ADDED)
     started_at: datetime
     ended_at: datetime | None
-    due_at: datetime | None = None
+    due_at: datetime | None = field(default=None, metadata=ADDED)
     """If it is parked, when it can go on with no one's help. That may have passed."""
-    verdict: Verdict | None = None
+    verdict: Verdict | None = field(default=None, metadata=ADDED)
     """Only a replay has one, once it has ended. Its `status` is never `accepted`."""
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 from attrs import frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.lazy_fields import LazyFields
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.locations import Fault, Unfit
@@ -32,6 +33,8 @@ class Layout:
     cls: Any
     name: str
     fields: tuple[str, ...]
+    added: tuple[str, ...]
+    """Those of `fields` that are marked `ADDED`."""
     slots: Mapping[str, Any]
     derived: frozenset[str]
     """Caches and bookkeeping, which are not state."""
@@ -59,11 +62,13 @@ def layout_of(cls: Any) -> Layout | None:
     derived = {name for name, part in members.items() if isinstance(part, cached_property)}
     derived |= {*_slotted_caches(cls), *_MODEL_PARTS, _HASH_CACHE, "__orig_class__"}
     slots = {name: part for name, part in members.items() if type(part) is MemberDescriptorType}
+    declared = attrs.fields(cls) if attrs.has(cls) else ()
     hashing = getattr(cls.__hash__, "__code__", None)
     return Layout(
         cls=cls,
         name=hints.describe(cls),
         fields=fields,
+        added=tuple(f.name for f in declared if ADDED.items() <= f.metadata.items()),
         slots=slots,
         derived=frozenset(derived.difference(fields)),
         is_model=hints.is_model(cls),
@@ -94,6 +99,9 @@ def take_apart(instance: Any, layout: Layout) -> dict[str, Any]:
         sections["state"] = held
     if len(fields) < len(layout.fields):
         sections["unset"] = [name for name in layout.fields if name not in fields]
+    for name in layout.added:
+        if name in fields and fields[name] == _default(layout, name, instance):
+            del fields[name]
     if layout.is_model:
         if instance.__pydantic_extra__ is not None:
             sections["extra"] = instance.__pydantic_extra__

@@ -89,7 +89,11 @@ function reveal(hash) {
   }
 }
 
-poll(location.href, () => POLL_MS[document.querySelector("[data-open]")?.dataset.open], updateParts);
+// `last`, or the start of an id, may come to stand for another run.
+const address = new URL(location);
+const shownRun = document.querySelector("#status[data-run]");
+if (shownRun) address.searchParams.set("id", shownRun.dataset.run);
+poll(address, () => POLL_MS[document.querySelector("[data-open]")?.dataset.open], updateParts);
 // The list doesn't wait for its charts.
 for (const holder of document.querySelectorAll("[data-load]")) {
   const update = (page) => patchChildren(holder, page.getElementById(holder.id));

@@ -3,6 +3,7 @@
 import threading
 
 import affidavit as af
+from tests.host.ui import flows
 
 
 def test_a_running_conversation_stays_put_as_it_grows(page, expect, viewer, host):
@@ -20,7 +21,8 @@ def test_a_running_conversation_stays_put_as_it_grows(page, expect, viewer, host
             messages.append(chat(list(messages)))
 
     url, run = viewer(), host.start(flow)
-    page.goto(f"{url}run?id={run.id}")
+    page.goto(f"{url}run?id=last")
+    host.run(flows.asking())
     box = page.locator(".talk > .scroll")
     expect(box).to_contain_text("Reply to 30")
     if not box.is_visible():
