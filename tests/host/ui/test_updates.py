@@ -20,7 +20,8 @@ def test_a_running_conversation_stays_put_as_it_grows(page, expect, viewer, host
         for _ in range(3):
             messages.append(chat(list(messages)))
 
-    url, run = viewer(), host.start(flow)
+    url = viewer()
+    host.start(flow)
     page.goto(f"{url}run?id=last")
     host.run(flows.asking())
     box = page.locator(".talk > .scroll")
