@@ -32,6 +32,7 @@ WAITING_SHARE = 10
 CUSTOMERS = 5_000
 DAYS = 30
 LIMIT_MS = 200
+TRIED = 100
 PAGES = {
     "the list": "",
     "the list, halfway down": "?before={middle}",
@@ -55,6 +56,10 @@ PAGES = {
     "the runs of one flow, by cost": "spending?by=flow&key=support",
     "one run": "run?id={middle}",
     "one session": "session?id={session}",
+    "one artifact": "artifact?id={middle}~reply",
+    "two runs side by side": "diff?a={middle}&b={next}",
+    "the experiments": "experiments",
+    f"an experiment on {TRIED} runs": "experiment?id=trial",
 }
 
 _COST, _ORDER = "0.00271828", "order-0000000"
@@ -125,7 +130,7 @@ def _originals(place):
         runs = [
             runtime.run(support, labels=labels, session="SESSION"),
             runtime.run(research, labels=labels),
-            runtime.run(refunds, labels=labels),
+            runtime.run(refunds, labels=labels, session="SESSION"),
         ]
     assert [run.status for run in runs] == ["accepted", "accepted", "waiting"]
     return {run.flow: run.id for run in runs}
@@ -159,7 +164,7 @@ def _copy(original, run_id, start_us, words, draw):
 
 
 def _copies(originals, runs):
-    """Of ten runs, six are one customer's session, three are research and one is a refund."""
+    """Of ten runs, three are research. The rest are a customer's session, which ends in a refund."""
     draw, first_us = random.Random(0), time.time_ns() // 1000 - DAYS * 86_400 * 10**6
     for number in range(runs):
         session, turn = divmod(number, WAITING_SHARE)
@@ -191,6 +196,8 @@ def fill(place, runs):
     with af.open_sync_runtime(place) as runtime:  # A copy that was refused would be quick to show.
         assert not any(run.failure for run in runtime.runs(limit=WAITING_SHARE))
         assert runtime.request_count() == runs // WAITING_SHARE + 1
+        budget = af.Budget(usd="100")
+        runtime.experiment(research, budget=budget, limit=TRIED, experiment_id="trial")
 
 
 def _milliseconds(address):
@@ -205,6 +212,7 @@ def timed_pages(place, runs, kind):
     week_ago = datetime.now(UTC) - timedelta(days=7)
     names = {
         "middle": id_of(runs // 2),
+        "next": id_of(runs // 2 + 1),
         "session": f"chat-{runs // 2 // WAITING_SHARE}",
         "half_of_inbox": runs // WAITING_SHARE // 2,
         "week_ago": quote(f"{week_ago:%Y-%m-%dT%H:%M}"),

@@ -28,7 +28,7 @@ import affidavit as af
 from affidavit.contracts.phrases import harmless
 from affidavit.ui.answers import Answers, receipt, standing
 from affidavit.ui.routes import PAGES
-from affidavit.ui.templating import render, script, style
+from affidavit.ui.templating import compile_templates, render, script, style
 from affidavit.ui.visit import Operator, Visit
 
 Authenticate: TypeAlias = Callable[[Request], Operator | Awaitable[Operator | None] | None]
@@ -52,6 +52,7 @@ class App:
     def __init__(self, runtime: af.Runtime, authenticate: Authenticate, *, asks_name: bool) -> None:
         self._runtime, self._authenticate, self._asks_name = runtime, authenticate, asks_name
         self._answers = Answers()
+        compile_templates()
         handlers: dict[str, _Handler] = {
             **{name: partial(_page, page) for name, page in PAGES.items()},
             "standing": _standing,

@@ -106,6 +106,12 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
+def compile_templates() -> None:
+    """So that no page's first reader waits for it."""
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
 async def render(template: str, *, served: bool = True, visit: object = None, **values: Any) -> str:
     """In a thread: this process may hold the store, and then hosts wait on its loop."""
     page = _templates().get_template(f"{template}.html")
