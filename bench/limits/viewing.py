@@ -164,7 +164,7 @@ def _copy(original, run_id, start_us, words, draw):
 
 
 def _copies(originals, runs):
-    """Of ten runs, three are research. The rest are a customer's session, which ends in a refund."""
+    """Of ten runs, three are research. The rest are one session, which ends in a refund."""
     draw, first_us = random.Random(0), time.time_ns() // 1000 - DAYS * 86_400 * 10**6
     for number in range(runs):
         session, turn = divmod(number, WAITING_SHARE)
