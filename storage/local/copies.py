@@ -5,15 +5,20 @@ Each is a new database written from the open one. Its file is never copied.
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage.disk import Disk
 from affidavit.storage.local.folder import Folder, Head
+from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables import payloads
+from affidavit.storage.local.tables.commits import Tip, insert_commits
+from affidavit.storage.migrations import runner
 from affidavit.storage.payload_stores import PayloadFiles
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import EVENT_COLUMNS, Connection, identifier, literal
@@ -42,16 +47,34 @@ def copy_database(connection: Connection, **conditions: str) -> None:
     for names in connection.execute(tables).fetchall():
         table = ".".join(map(identifier, names))
         where = conditions.get(names[1], "true") if names[0] == "main" else "true"
-        # In a store that is only read, the catalog in use adds the journal's rows to a table's.
-        source = table if names[0] == "main" else f"store.{table}"
-        connection.execute(f"INSERT INTO draft.{table} FROM {source} WHERE {where}")
+        connection.execute(f"INSERT INTO draft.{table} FROM store.{table} WHERE {where}")
+
+
+class Unflushed(NamedTuple):
+    """The commits that a store which is only read has in its journal, and the tip before them."""
+
+    tip: Tip
+    commits: Sequence[JournalCommit]
+
+
+def _flush_into_draft(disk: Disk, connection: Connection, unflushed: Unflushed) -> None:
+    """As the store would have, so that the copy's keys, quotas and indexes have them too."""
+    has_indexes = runner.will_have(connection, "run_places", ())
+    with disk.second_connection(connection) as draft:
+        draft.execute("USE draft")
+        insert_commits(disk, draft, *unflushed, has_indexes=has_indexes)
 
 
 def back_up(
-    source: Folder, connection: Connection, external: PayloadStore, head: Head, target: Path
+    source: Folder,
+    connection: Connection,
+    external: PayloadStore,
+    head: Head,
+    target: Path,
+    unflushed: Unflushed | None = None,
 ) -> None:
     check_place(source, target, "a backup")
-    with new_folder(source, connection, external, head, target, "backup"):
+    with new_folder(source, connection, external, head, target, "backup", unflushed):
         pass
 
 
@@ -63,6 +86,7 @@ def new_folder(
     head: Head,
     target: Path,
     purpose: str,
+    unflushed: Unflushed | None = None,
 ) -> Iterator[Path]:
     """A copy that gets its head, and then its name, only once the block has succeeded.
 
@@ -74,6 +98,8 @@ def new_folder(
         disk.make_folder(copy.path)
         with attached(connection, copy.database):
             copy_database(connection)
+            if unflushed is not None:
+                _flush_into_draft(disk, connection, unflushed)
         if external is not None:
             _copy_blobs(connection, external, PayloadFiles(copy.payloads, disk))
         if disk.exists(source.notices):

@@ -17,6 +17,7 @@ from affidavit.storage.local.blob_store import (
     note_format_1,
 )
 from affidavit.storage.local.committer import Committer
+from affidavit.storage.local.copies import Unflushed
 from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.integrity import StoreState, check_integrity
 from affidavit.storage.local.tables import indexes, summaries
@@ -72,6 +73,7 @@ class Database:
     """Whether `run_places` and the other indexes are there and up to date."""
     has_summaries: bool
     """The same for `summaries.STORED`, which a store that is only read may have too."""
+    unflushed: Unflushed | None
     state: StoreState
     committer: Committer
     external: PayloadStore
@@ -114,6 +116,7 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             state = check_integrity(folder, connection, head)
         is_whole = not (state.problem or state.tail)
         has_summaries = is_whole and runner.will_have(connection, summaries.STORED.starts, ())
+        unflushed = Unflushed(state.tip, state.tail) if to_read and state.tail else None
         if to_read:
             _overlay(connection)
             if commits := state.tail:
@@ -147,6 +150,7 @@ def open_database(setup: Setup, *, to_read: bool = False) -> Database:
             look_ups,
             has_indexes,
             has_indexes or has_summaries,
+            unflushed,
             state,
             committer,
             external,

@@ -120,6 +120,7 @@ class FolderStore:
         self._blob_store = database.blob_store
         self._resources = database.resources
         self._has_indexes = database.has_indexes
+        self._unflushed = database.unflushed
         self._has_summaries = database.has_summaries
         self._scratch: tuple[summaries.Tables, int, bool] | None = None
         self._tail_changes = indexes.TailChanges()
@@ -560,7 +561,9 @@ class FolderStore:
         head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
         head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
         with failures.side_work("backup.io", f"No backup was made in {target}"):
-            copies.back_up(self._folder, self._connection, self._external, head, target)
+            copies.back_up(
+                self._folder, self._connection, self._external, head, target, self._unflushed
+            )
         return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
 
     def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:

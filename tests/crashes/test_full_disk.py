@@ -40,7 +40,7 @@ def paying_flow(world, run_out_of_room, receipt_bytes):
     def look_up(n: int):
         return af.Happened("found") if n in world else af.NotHappened()
 
-    @af.tool(effect="write", reconcile=look_up)
+    @af.tool(effect="write", reconcile=look_up, once_per=lambda n: f"payment {n}")
     async def pay(n: int) -> str:
         world.append(n)
         if n == 3:
@@ -88,6 +88,10 @@ async def test_a_run_resumes_once_a_really_full_disk_has_room(small_disk, tmp_pa
         backup = await runtime.backup(tmp_path / "copy")
     async with af.open_runtime(backup.path) as runtime:
         assert (await runtime.audit(backup.head)).problems == ()
+        assert (await runtime.spending()).total.calls == len(sent)
+        await runtime.confirm_restore(by="ops")
+        again = await runtime.run(flow)
+        assert world == sent and (await runtime.trace(again.id)).steps[0].calls[0].reused
     (small_disk / "ballast").unlink()
     await resume_with_room(store, flow, world)
 

@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from contextlib import nullcontext
 from functools import cache
+from operator import attrgetter, itemgetter
 from types import SimpleNamespace
 
 import duckdb
 
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.tables.indexes import INDEXES
+from affidavit.storage.local.tables.summaries import STORED
 from affidavit.storage.migrations import runner
 from affidavit.storage.sql import DUCKDB_SETTINGS, append_rows
 from tests.simulation.lookups import looked_up
@@ -21,9 +23,9 @@ _NUMBERED_BY = {
     "payloads": "position",
     "run_places": "last_event",
 }
-_DERIVED = ("quotas", "quota_charges", "quota_use", "once_keys")
+_DERIVED = ("quotas", "quota_charges", "quota_use", "once_keys", "unsettled_calls", *STORED)
 _INDEXED = (*(index.table for index in INDEXES), *_DERIVED)
-_DELETE = re.compile(r"DELETE FROM (\w+) WHERE position (.*)")
+_DELETE = re.compile(r"DELETE FROM (\w+) WHERE (position|started) (.*)")
 # No seed changes the schema, and checking it would cost more than all the rest of an open.
 _CONSTANT = ("DESCRIBE ", "SELECT version::", "SELECT id FROM store")
 # The store's temporary tables hold what was erased, and no seed erases.
@@ -64,8 +66,9 @@ class Database:
                 self._constants[query] = self._real.execute(query).fetchall()
             return SimpleNamespace(fetchall=self._constants[query].copy)
         if asked := _DELETE.fullmatch(query):
-            gone, rows = set(map(int, re.findall(r"\d+", asked[2]))), self._rows[asked[1]]
-            rows[:] = [row for row in rows if row.position not in gone]
+            gone, rows = set(map(int, re.findall(r"\d+", asked[3]))), self._rows[asked[1]]
+            column = attrgetter("position") if asked[2] == "position" else itemgetter(0)
+            rows[:] = [row for row in rows if column(row) not in gone]
             return None
         if query.removeprefix("DELETE FROM ") in _DERIVED:
             self._rows[query.split()[-1]].clear()
@@ -85,6 +88,8 @@ class Database:
         return self._loaded_database().cursor()
 
     def appender(self, table):
+        if table not in self._rows:  # An audit's own.
+            return self._real.appender(table)
         return nullcontext(SimpleNamespace(append_rows=self._rows[table].extend))
 
     def commit(self):

@@ -16,6 +16,10 @@ _PLACES = re.compile(
 _INDEXED = re.compile(
     r"SELECT \* FROM (\w+) WHERE run_id IN \(SELECT unnest\(string_split\(\?, chr\(10\)\)\)\)"
 )
+_UNSETTLED = (
+    "SELECT tenant, run_id, started, unsettled FROM open_runs LEFT JOIN unsettled_calls USING "
+    "(started) WHERE run_id IN (SELECT unnest(string_split(?, chr(10)))) AND started IS NOT NULL"
+)
 _PAYLOADS = re.compile(
     r"SELECT ([\w, ]+) FROM payloads WHERE (key|position) "
     r"(?:= (\d+)|IN \(SELECT unnest\(string_split\('([-\d,]+)', ','\)\)::\w+\))"
@@ -51,6 +55,10 @@ def looked_up(tables, query, parameters):
             return [(len(events),)]
         case "SELECT * FROM quotas ORDER BY tenant, first_us, id":
             return sorted(tables["quotas"], key=lambda row: (row[0], row[2], row[1]))
+        case _ if query == _UNSETTLED:
+            run_ids, unsettled = parameters[0].split("\n"), dict(tables["unsettled_calls"])
+            rows = (row for row in tables["open_runs"] if row.run_id in run_ids and row.started)
+            return [(*row[:2], row.started, unsettled.get(row.started)) for row in rows]
         case "SELECT * FROM quota_charges":
             return list(tables["quota_charges"])
         case "SELECT count(*) FILTER (NOT sorted), count(*) FROM quota_use":
