@@ -135,7 +135,8 @@ class Request:
     flow: str = ""
     mode: Mode = Mode.LIVE
     session: str | None = None
-    """These three are its run's."""
+    labels: Mapping[str, str] = field(factory=dict)
+    """These four are its run's."""
     created_at: datetime | None = None
     expires_at: datetime | None = None
     """Its deadline, which for a timer is its time."""

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from types import GenericAlias
 from typing import Any, NamedTuple
 
 from affidavit.contracts.plans.program import Role, Tool
@@ -52,6 +53,12 @@ class Binder:
         if member in self._kinds:
             return self._annotations.get(member, Any)
         return self._annotations[_KWARG_PREFIX]
+
+    def whole_annotation(self, member: str) -> Any:
+        """As `annotation`, but for `*args` that of the tuple, and not of each item."""
+        hint = self.annotation(member)
+        is_spread = self._kinds.get(member) is _P.VAR_POSITIONAL
+        return GenericAlias(tuple, (hint, ...)) if is_spread else hint
 
     def members(
         self, args: tuple[Any, ...], kwargs: Mapping[str, Any]

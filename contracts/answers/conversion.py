@@ -4,13 +4,14 @@ import math
 import operator
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from importlib import import_module
+from itertools import chain, repeat
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -27,6 +28,7 @@ from affidavit.contracts.answers.shapes import (
 from affidavit.contracts.phrases import listed
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.codec import decode_plain, encode
+from affidavit.contracts.values.display import readable
 from affidavit.contracts.values.locations import KEY, Fault, segment
 from affidavit.contracts.values.placeholders import Secret
 from affidavit.contracts.values.strict_json import parse_json
@@ -34,6 +36,7 @@ from affidavit.contracts.values.typecheck import mismatch
 
 _WHOLE = re.compile(r"[+-]?[0-9]+")
 _NUMBER = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)([eE][+-]?[0-9]{1,3})?")
+_SHOWN_SECONDS = re.compile(r"^(-?)PT(.+)S$")
 _TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
 _NOTHINGS = {"": None, "null": None, "none": None}
 _COMPARISONS: Mapping[str, Callable[[Any, Any], bool]] = {
@@ -67,7 +70,7 @@ _QUOTED: Mapping[str, Callable[[str], object]] = {
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,
     "time": time.fromisoformat,
-    "timedelta": lambda text: timedelta(seconds=_float(text)),
+    "timedelta": lambda text: timedelta(seconds=_float(_SHOWN_SECONDS.sub(r"\1\2", text))),
     "bytes": lambda text: b64decode(text, validate=True),
 }
 _FROM_TEXT: Mapping[str, Callable[[str], object]] = {
@@ -130,6 +133,27 @@ def from_text(text: str, shape: Shape) -> Any:
         case str() if shape in _FROM_TEXT:
             return _parsed(text, shape)
     return fitted(text, shape)
+
+
+def retyped(entered: Any, old: Any) -> Any:
+    """What was entered in place of `old`, with those of its types that JSON doesn't spell."""
+    name = hints.describe(type(old))
+    if name in _QUOTED and type(entered) in (str, int, float):
+        entered = _scalar(entered, name)
+    if type(entered) is type(old) is datetime and old.tzinfo and not entered.tzinfo:
+        raise Fault(f"{entered.isoformat()} has no time zone. End it with one, such as +00:00")
+    if isinstance(entered, dict) and isinstance(old, dict):
+        keys = {str(readable(key)): key for key in old}
+        return {
+            (own := keys.get(key, key)): _at(segment(key), retyped, item, old.get(own))
+            for key, item in entered.items()
+        }
+    if type(entered) is list and type(old) in (list, tuple, set, frozenset) and old:
+        olds = chain(old, repeat(next(iter(old)) if len(set(map(type, old))) == 1 else None))
+        pairs = enumerate(zip(entered, olds, strict=False))
+        items = [_at(segment(index), retyped, *pair) for index, pair in pairs]
+        return type(old)(items) if all(isinstance(i, Hashable) for i in items) else items
+    return entered
 
 
 def from_json(text: str, shape: Shape) -> Any:

@@ -14,6 +14,7 @@ from affidavit.contracts.refusals import Refusal, suggestion
 from affidavit.contracts.results import Editable
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.secrets.rules import holds, holds_mask
+from affidavit.contracts.values.codec import decode_plain
 from affidavit.contracts.values.jsontext import Json, dumps
 from affidavit.contracts.values.stored import library
 from affidavit.contracts.vocabulary import RequestKind
@@ -69,7 +70,8 @@ def edited_arguments(
                 f"{suggestion(str(name), shapes)} Bound, unrecorded and secret arguments can't "
                 f"be. These can: {listed(shapes, most=20) if shapes else 'none'}."
             )
-        tree = edited[name] = Expected(None, shapes[name]).accept(value, f"argument {name}", limits)
+        expected, old = Expected(None, shapes[name]), decode_plain(asked.get(name))
+        tree = edited[name] = expected.accept(value, f"argument {name}", limits, old)
         if is_secret(tree) or redactor.pack(dumps({name: tree})).redactions:
             raise _refusal(f"The argument {name} holds a secret, which an edit can't give a tool.")
     return dumps(edited) if changed(asked, edited) else None

@@ -8,7 +8,7 @@ from typing import Any, Self
 from attrs import frozen
 
 from affidavit.contracts.answers import shapes
-from affidavit.contracts.answers.conversion import fitted, from_json, from_text
+from affidavit.contracts.answers.conversion import fitted, from_json, from_text, retyped
 from affidavit.contracts.answers.shapes import ANY, PLAIN, UNKNOWN, Shape, in_words, shape_of
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Ref, read_object
@@ -66,12 +66,15 @@ class Expected:
             return "yes", "no"
         return tuple(shapes.labels(self._choices or ()))
 
-    def accept(self, given: object, what: str, limits: Limits) -> Json:
+    def accept(self, given: object, what: str, limits: Limits, replaces: object = None) -> Json:
         """The stored form of a value or a `Written`. Refuses one that doesn't fit."""
         try:
             if self._choices is not None:
                 return self._chosen(given, self._choices)
-            value = self._read(given) if isinstance(given, Written) else fitted(given, self.shape)
+            if not isinstance(given, Written):
+                value = fitted(given, self.shape)
+            else:
+                value = retyped(self._read(given), replaces)
         except Fault as fault:
             where = "" if fault.path() == "$" else f" at {fault.path()}"
             message = f"The {what} doesn't fit{where}: {fault.reason}. The request is still open."

@@ -371,6 +371,7 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
         flow=record.started.flow.name,
         mode=record.started.mode,
         session=record.started.session,
+        labels=dict(record.started.labels),
         created_at=moment(record.opened_us[request.id]),
         expires_at=None if request.expires_us is None else moment(request.expires_us),
     )

@@ -12,6 +12,7 @@ import affidavit as af
 from affidavit.contracts.answers.expectations import Notation, Written
 from affidavit.contracts.budgets import DIMENSIONS
 from affidavit.contracts.names import step_name
+from affidavit.contracts.phrases import exact, keywords
 from affidavit.contracts.record.requests import RepeatedAnswer
 from affidavit.ui.edits import edits_in, option
 from affidavit.ui.templating import who_and_how
@@ -28,16 +29,19 @@ async def answered(visit: Visit) -> str:
 async def receipt(runtime: af.Runtime, which: Form) -> str:
     """What the record says of the answer to one request."""
     trace = await runtime.trace(which.get("run", ""))
-    if (words := _answer_in(trace, which)) is None:
+    if (answer := _answer_in(trace, which)) is None:
         raise af.Refusal("request.unknown", f"Run {trace.run.id} has no such answer.")
-    return f"The answer is on record: {words}."
+    return f"The answer is on record: {_told(trace, answer)}"
 
 
 async def standing(runtime: af.Runtime, which: Form) -> tuple[str, str]:
-    """Whether a request that has left a page is `open` or `closed`, and how it was closed."""
+    """Whether a request that has left a page is `open`, `closed` or its edit `refused`, and how."""
     trace = await runtime.trace(which.get("run", ""))
-    if words := _answer_in(trace, which):
-        return "closed", f"Already answered: {words}."
+    if answer := _answer_in(trace, which):
+        for again in trace.run.waiting_on if answer.edited else ():
+            if again.objection and (again.step, again.tool) == (answer.step, answer.tool):
+                return "refused", f"Nothing was sent, and it asks again: {again.objection}"
+        return "closed", f"Already answered: {_told(trace, answer)}"
     for request in trace.run.waiting_on:
         if request.id == which.get("request"):
             has_expired = request.expires_at and request.expires_at <= datetime.now(UTC)
@@ -45,12 +49,18 @@ async def standing(runtime: af.Runtime, which: Form) -> tuple[str, str]:
     return "closed", "It has expired, or needs no answer now."
 
 
-def _answer_in(trace: af.Trace, which: Form) -> str | None:
-    for answer in trace.answers:
-        if answer.request == which.get("request"):
-            about = filter(None, (answer.tool, answer.step and f"step {step_name(answer.step)}"))
-            return f"{who_and_how(answer)} ({', '.join([*about, f'flow {trace.run.flow}'])})"
-    return None
+def _answer_in(trace: af.Trace, which: Form) -> af.Answer | None:
+    return next((each for each in trace.answers if each.request == which.get("request")), None)
+
+
+def _told(trace: af.Trace, answer: af.Answer) -> str:
+    about = filter(None, (answer.tool, answer.step and f"step {step_name(answer.step)}"))
+    words = f"{who_and_how(answer)} ({', '.join([*about, f'flow {trace.run.flow}'])})."
+    for call in (call for step in trace.steps for call in step.calls if call.id == answer.call):
+        if answer.edited and (asked := call.requested_arguments) is not None:
+            new = {n: v for n, v in call.arguments.items() if exact(v) != exact(asked.get(n))}
+            words += f" Edited to {keywords(new)}."
+    return words
 
 
 class Answers:

@@ -1,7 +1,7 @@
 """The filters that the list of runs and the spending page share, as people type them."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -34,7 +34,7 @@ class Filters:
     def typed(self, name: str) -> str:
         """A time as its field takes it."""
         at: datetime | None = getattr(self, name)
-        return f"{at.astimezone(UTC):%Y-%m-%dT%H:%M:%S}".removesuffix(":00") if at else ""
+        return at.isoformat()[:19].removesuffix(":00") if at else ""
 
     def link(self, page: str, /, **more: object) -> str:
         query = {"flow": self.flow, "mode": self.mode, "label": self.pairs}
@@ -45,20 +45,25 @@ class Filters:
         return f"./{page}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
-def filters_of(visit: Visit, names: af.Names) -> Filters:
+async def filters_of(visit: Visit, names: af.Names) -> Filters:
     labels: dict[str, str] = {}
     for pair in filter(str.strip, visit.labels):
         key, equals, value = pair.partition("=")
         key = _meant(key, names.label_keys)
-        if not equals or labels.setdefault(key, value.strip()) != value.strip():
+        if value != value.strip() and not await visit.runtime.runs(labels={key: value}, limit=1):
+            value = value.strip()
+        if not equals or labels.setdefault(key, value) != value:
             message = f"{pair!r:.80} is not a label to filter by. Give KEY=VALUE, once for a key."
             raise af.Refusal("option.invalid", message)
+    since, until = visit.time("since"), visit.time("until")
+    if since and until and since > until:
+        raise af.Refusal("option.invalid", "The period ends before it begins. Swap its two times.")
     return Filters(
         flow=_meant(visit.query.get("flow", ""), names.flows) or None,
         mode=visit.text("mode") or None,
         labels=labels,
-        since=visit.time("since"),
-        until=visit.time("until"),
+        since=since,
+        until=until,
     )
 
 

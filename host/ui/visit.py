@@ -51,10 +51,10 @@ class Visit:
             return None
         try:
             at = datetime.fromisoformat(text)
-        except ValueError:
+            return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+        except (ValueError, OverflowError):
             message = f"{text!r:.80} is not a time. Write it as 2025-01-31T09:00."
             raise af.Refusal("option.invalid", message) from None
-        return at if at.tzinfo else at.replace(tzinfo=UTC)
 
     async def run_id(self, name: str = "id") -> str:
         return await self.runtime.find(self.text(name))

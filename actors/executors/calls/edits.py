@@ -1,6 +1,7 @@
 """Giving a call the arguments that a person approved in place of those that were asked for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
@@ -13,12 +14,16 @@ from affidavit.actors.mail import messages as m
 from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.actors.usercode.questions import typed_value
 from affidavit.contracts.answers.edits import changed, is_secret, stored_types
+from affidavit.contracts.answers.surprises import surprise
 from affidavit.contracts.payloads import Payload, Ref, read_object
 from affidavit.contracts.record.arguments import read_arguments
 from affidavit.contracts.record.events import CallState
+from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import detail_of
-from affidavit.contracts.values.codec import Forms, decode_plain, encode
+from affidavit.contracts.values.codec import Forms, decode, decode_plain, encode
+from affidavit.contracts.values.hints import has_fields
 from affidavit.contracts.values.jsontext import Json, dumps
+from affidavit.contracts.values.stored.decoder import tag_of
 
 
 def editable_types(site: CallSite, bound: BoundCall) -> Ref:
@@ -78,7 +83,7 @@ def _editable(site: CallSite, bound: BoundCall) -> dict[str, Any]:
         if not (name in tool.preset or is_secret(tree))
     ]
     if site.editor is None:
-        return {name: binder_of(tool).annotation(name) for name in names}
+        return {name: binder_of(tool).whole_annotation(name) for name in names}
     return {name: hint for name, hint in site.editor.types().items() if name in names}
 
 
@@ -87,10 +92,17 @@ def _fitted(site: CallSite, bound: BoundCall, changes: Mapping[str, Json]) -> di
     types, step_pass = _editable(site, bound), site.step_pass
     if fixed := changes.keys() - types.keys():
         raise ValueError(f"{min(fixed)} can't be edited.")
+    stored = read_object(bound.arguments.data)
+    asked, entered = (
+        {name: decode(trees[name], types[name]) for name in changes} for trees in (stored, changes)
+    )
     if site.editor is None:
-        values = {name: typed_value(tree, types[name]) for name, tree in changes.items()}
+        values = {name: _built(tree, types[name], asked[name]) for name, tree in changes.items()}
     else:
         values = site.editor.fit({name: decode_plain(tree) for name, tree in changes.items()})
+    for name, value in values.items():
+        if objection := surprise(name, asked[name], entered[name], value):
+            raise ValueError(objection)
     annotation = binder_of(bound.tool).annotation
     trees = {
         name: encode(value, annotation(name), path=name, limits=step_pass.limits, forms=Forms.ALL)
@@ -99,3 +111,12 @@ def _fitted(site: CallSite, bound: BoundCall, changes: Mapping[str, Json]) -> di
     if is_secret(trees) or step_pass.redactor.pack(dumps(trees)).redactions:
         raise ValueError("It holds a secret, which an edit can't give a tool.")
     return trees
+
+
+def _built(tree: Json, annotation: Any, asked: object) -> Any:
+    """Fields that fit several classes of a union are those of the class that was asked for."""
+    value = typed_value(tree, annotation)
+    if has_fields(type(asked)) and has_fields(type(value)) and type(value) is not type(asked):
+        with suppress(Refusal):
+            return value if tag_of(tree) else typed_value(tree, type(asked))
+    return value

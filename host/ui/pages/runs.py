@@ -12,7 +12,7 @@ RUNS_ON_A_PAGE = 25
 
 async def runs(visit: Visit) -> str:
     names, before = await visit.runtime.names(), visit.text("before") or None
-    filters, own = filters_of(visit, names), _own_filters(visit)
+    filters, own = await filters_of(visit, names), _own_filters(visit)
     found = await visit.runtime.runs(
         **filters.options, **own, before=before, limit=RUNS_ON_A_PAGE + 1
     )
@@ -31,7 +31,7 @@ async def runs(visit: Visit) -> str:
 
 
 async def activity(visit: Visit) -> str:
-    filters = filters_of(visit, await visit.runtime.names())
+    filters = await filters_of(visit, await visit.runtime.names())
     found = await visit.runtime.activity(**filters.options, **_own_filters(visit))
     return await visit.render(
         "activity",

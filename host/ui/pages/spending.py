@@ -18,7 +18,7 @@ async def spending(visit: Visit) -> str:
     """With a `key`, or with `none` for the calls that have no such key, that figure's runs."""
     runtime, by, offset = visit.runtime, visit.text("by") or "flow", visit.number("offset")
     names = await runtime.names()
-    filters, key = filters_of(visit, names), visit.query.get("key")
+    filters, key = await filters_of(visit, names), visit.query.get("key")
     within = (by, key) if key is not None or visit.text("none") else None
     found = await runtime.spending(
         by="run" if within else by,

@@ -5,11 +5,13 @@
 
 const HOLD_MS = 1500;
 const ASK_AGAIN_MS = 30000;
-const OUTCOMES = { recorded: ["good", "✓ "], closed: ["doubt", ""] };
+const WATCH_EDIT_MS = 60000;
+const OUTCOMES = { recorded: ["good", "✓ "], closed: ["doubt", ""], refused: ["bad", "✗ "] };
 
 const openCards = () => [...document.querySelectorAll(".request:not(.closed):has(.answer)")];
 const holds = new WeakMap();
 const askedAt = new WeakMap();
+const editsWatchedUntil = new Map();
 
 // Drafts last as long as the tab. Where storage is off or full, they last as long as the page.
 const remembered = {
@@ -62,6 +64,7 @@ function closeCard(card, state, words) {
   const form = card.querySelector(".answer");
   const hadFocus = form.contains(document.activeElement);
   form.style.minHeight = `${form.getBoundingClientRect().height}px`;
+  card.classList.remove("good");
   card.classList.add("closed", tone);
   card.querySelector(".sign").style.visibility = "hidden";
   const outcome = say(card, sign + words);
@@ -95,6 +98,9 @@ async function submit(event) {
   const { state, words } = await post(event.target, event.submitter);
   card.classList.remove("sending");
   steadily(() => (state === "open" ? say(card, words) : closeCard(card, state, words)));
+  if (state === "recorded" && card.querySelector(".changed")) {
+    editsWatchedUntil.set(card, Date.now() + WATCH_EDIT_MS);
+  }
 }
 
 function saveDraft({ target }) {
@@ -129,21 +135,35 @@ function restoreDraft(card) {
   markEdits(card);
 }
 
+function standing(card) {
+  const request = card.id.replace("request-", "");
+  const which = new URLSearchParams({ run: card.querySelector(".answer").dataset.run, request });
+  return fetch(`./standing?${which}`).then((said) => said.json()).catch(() => null);
+}
+
+// The flow's own code judges an edit only when a host resumes the run.
+async function watchEdit(card) {
+  const reply = await standing(card);
+  if (reply?.state === "refused") closeCard(card, reply.state, reply.words);
+  if (reply?.state === "refused" || Date.now() > editsWatchedUntil.get(card)) {
+    editsWatchedUntil.delete(card);
+  }
+}
+
 // A card that has left the page may have been answered, or may only have moved to another page.
 async function askAfter(card) {
   if (Date.now() - (askedAt.get(card) ?? -Infinity) < ASK_AGAIN_MS) return;
   askedAt.set(card, Date.now());
-  const request = card.id.replace("request-", "");
-  const which = new URLSearchParams({ run: card.querySelector(".answer").dataset.run, request });
-  const reply = await fetch(`./standing?${which}`).then((said) => said.json()).catch(() => null);
+  const reply = await standing(card);
   // One that is being sent waits for its own reply.
-  if (reply?.state === "closed" && !card.matches(".sending, .closed")) {
+  if (reply && reply.state !== "open" && !card.matches(".sending, .closed")) {
     steadily(() => closeCard(card, reply.state, reply.words));
   }
 }
 
 // From a fresh copy of the page.
 function updateRequests(page) {
+  for (const card of editsWatchedUntil.keys()) watchEdit(card);
   for (const card of openCards()) {
     if (!page.getElementById(card.id) && !card.matches(".sending")) askAfter(card);
   }

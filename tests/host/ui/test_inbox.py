@@ -107,6 +107,7 @@ def test_an_approver_edits_arguments_and_only_those_change(signed_in, expect, ho
     ):
         card.get_by_role("button", name=button, exact=True).click()
         expect(card.get_by_role("status")).to_contain_text("on record: dana")
+    expect(edited.get_by_role("status")).to_contain_text("cents=1200")
     assert [host.resume(run.id, flow).status for flow, run in made] == ["accepted"] * 3
     assert sent == [
         (1_200, Decimal("0.10"), notes[0], "fast", 8, ["a"]),
@@ -114,6 +115,25 @@ def test_an_approver_edits_arguments_and_only_those_change(signed_in, expect, ho
         (4_900, Decimal("0.30"), notes[2], "slow", 7, ["a"]),
     ]
     assert [host.trace(run.id).answers[0].edited for _, run in made] == [True, True, False]
+
+
+def test_a_card_says_when_a_guard_has_refused_its_edit(signed_in, expect, host):
+    flow = flows.paying(sent := [])
+
+    @flow.guard("pay")
+    def capped(call: af.Call) -> bool:
+        return call.arguments["cents"] < 5_000
+
+    run, page = host.run(flow, labels={"customer": "<b>ana"}), signed_in("dana")
+    expect(card := card_of(page, run)).to_contain_text("customer=<b>ana")
+    card.get_by_text("Edit the arguments").click()
+    card.get_by_label("cents").fill("6000")
+    card.get_by_role("button", name="Approve with edits").click()
+    expect(card.get_by_role("status")).to_contain_text("Edited to cents=6000")
+    again = host.resume(run.id, flow)
+    expect(card.get_by_role("status")).to_contain_text("✗ Nothing was sent")
+    expect(card_of(page, again)).to_contain_text("guard 'capped' refused the edit")
+    assert sent == []
 
 
 def test_each_card_and_stalled_run_says_what_a_person_needs_to_know(signed_in, expect, host, store):

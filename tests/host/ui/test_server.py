@@ -132,11 +132,20 @@ def test_a_bad_answer_or_address_is_refused_with_its_cause(host, client):
         answer(client, asked, "answer"),
         answer(client, asked, "answer", option='"a"', reason="x" * 2**20),
         *map(client.get, ("?since=monday", "?status=lost", "?mode=x", "activity?until=0")),
+        *map(client.get, ("?since=9999-12-31T23:59-12:00", "?since=2027-02-01&until=2027-01-01")),
     ):
         assert response.status_code == 400 and "Refused" in response.text, response.request.url
     for address in ("run?id=nothing", "artifact?id=nothing~x", "diff?a=last&b=nothing"):
         assert client.get(address).status_code == 404, address
     assert len(host.runs(status="waiting")) == 2 and not host.trace(run.id).answers
+
+
+def test_a_label_is_found_as_it_is_or_as_it_is_typed(host, client):
+    odd, plain = (host.run(flows.chain(1), labels={"to": value}).id for value in (" a ", "b"))
+    assert odd in client.get("./", params={"label": "to= a "}).text
+    assert plain in client.get("./", params={"label": "To = b "}).text
+    host.erase(run_id=odd, by="ops")
+    assert ["was erased" in client.get(f"run?id={id}").text for id in (odd, plain)] == [True, False]
 
 
 def test_pages_of_runs_hold_each_run_once(host, client):
