@@ -1,6 +1,6 @@
 """One run's page, served or as a file: its steps, its gates and its findings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -89,6 +89,7 @@ async def _values(runtime: af.Runtime, run_id: str, view: View, whole: Wholes) -
         "gates": gates_of(run, replays),
         "replays": replays,
         "policy": policy,
+        "is_erased": plan is None or any(map(_is_erased, _values_of(trace))),
         "consequence": partial(consequence, policy=policy),
         "spending": _spending(spent, run.budget),
         "step_spending": lambda step: _spending(
@@ -184,3 +185,13 @@ def _spending(spent: af.Spent, budget: af.Budget | None) -> list[tuple[str, Any,
         for name, used, limit in rows
         if limit is not None or name in _ALWAYS_SPENT or (used and name in ("tokens", "usd"))
     ]
+
+
+def _values_of(trace: af.Trace) -> Iterator[object]:
+    yield from (*trace.inputs.values(), *trace.run.outputs.values())
+    for call in (call for step in trace.steps for call in step.calls):
+        yield from (*call.arguments.values(), call.result)
+
+
+def _is_erased(value: object) -> bool:
+    return isinstance(value, af.Withheld) and value.reason == "erased"

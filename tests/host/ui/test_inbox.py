@@ -120,8 +120,8 @@ def test_an_approver_edits_arguments_and_only_those_change(signed_in, expect, ho
 def test_a_card_says_when_a_guard_has_refused_its_edit(signed_in, expect, host):
     flow = flows.paying(sent := [])
 
-    @flow.guard("pay")
-    def capped(call: af.Call) -> bool:
+    @flow.guard(tools=["pay"])
+    def capped(call: af.Call, earlier: af.Calls) -> bool:
         return call.arguments["cents"] < 5_000
 
     run, page = host.run(flow, labels={"customer": "<b>ana"}), signed_in("dana")

@@ -141,9 +141,11 @@ def test_a_bad_answer_or_address_is_refused_with_its_cause(host, client):
 
 
 def test_a_label_is_found_as_it_is_or_as_it_is_typed(host, client):
-    odd, plain = (host.run(flows.chain(1), labels={"to": value}).id for value in (" a ", "b"))
+    flow = flows.hostile()
+    odd, plain = (host.run(flow, {"text": to}, labels={"to": to}).id for to in (" a ", "b"))
     assert odd in client.get("./", params={"label": "to= a "}).text
     assert plain in client.get("./", params={"label": "To = b "}).text
+    host.cancel(odd)
     host.erase(run_id=odd, by="ops")
     assert ["was erased" in client.get(f"run?id={id}").text for id in (odd, plain)] == [True, False]
 
