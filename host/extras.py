@@ -16,6 +16,6 @@ def needs(module: str, extra: str) -> None:
     if find_spec(module) is None:
         raise MissingExtra(
             "extra.missing",
-            f"This needs the extra `{extra}`, because {module!r} isn't installed. Install it with "
-            f"`pip install 'affidavit[{extra}]'`.",
+            f"This needs the extra `{extra}`, because {module!r} isn't installed. Install it from "
+            f"Affidavit's clone or git URL, as in `pip install './affidavit[{extra}]'`.",
         )

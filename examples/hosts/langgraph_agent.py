@@ -2,7 +2,7 @@
 
 The lines marked as added govern it. `tour` then plays the host and the person.
 
-pip install 'affidavit[langgraph]' langchain
+pip install '.[langgraph]' langchain
 python examples/hosts/langgraph_agent.py
 """
 

@@ -1,6 +1,6 @@
 """Govern an MCP server's tools, with a write that waits for approval across a restart.
 
-    pip install 'affidavit[mcp]'
+    pip install '.[mcp]'
     python examples/hosts/mcp_agent.py    # stops before the refund
     python examples/hosts/mcp_agent.py    # approves it, resumes and replays
 

@@ -1,6 +1,6 @@
 """An OpenAI Agents SDK agent with a budget and a replay. It needs no key and no network.
 
-pip install 'affidavit[openai-agents]'
+pip install '.[openai-agents]'
 python examples/hosts/openai_agents_agent.py
 """
 

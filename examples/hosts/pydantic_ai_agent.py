@@ -2,7 +2,7 @@
 
 The lines marked "added" are all that governs it.
 
-pip install 'affidavit[pydantic-ai]'
+pip install '.[pydantic-ai]'
 python examples/hosts/pydantic_ai_agent.py
 """
 

@@ -14,7 +14,7 @@ NEVER_RUN = {
     ("simulator.md", "python tests/simulation/run.py --seeds 10000 --jobs 2"): (
         "They are development commands, and the first takes many minutes."
     ),
-    ("viewer.md", "pip install 'affidavit[ui]'"): "It installs, and then serves until stopped.",
+    ("viewer.md", "pip install './affidavit[ui]'"): "It installs, and then serves until stopped.",
 }
 
 LEFT_OUT = NEED_THE_FLEET | NEVER_RUN

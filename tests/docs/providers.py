@@ -12,5 +12,5 @@ def openai_on_loopback():
     with serving() as provider, pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
         patch.setenv("OPENAI_API_KEY", KEY)
-        yield
+        yield provider
         assert provider.requests

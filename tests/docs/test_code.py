@@ -34,8 +34,8 @@ def check_command(words):
             context = click.Context(cli)
             command = cli.resolve_command(context, [name])[1]
             command.make_context(name, arguments, context)
-        case ["pip", "install", package] if package.startswith("affidavit["):
-            assert set(package.removeprefix("affidavit[").rstrip("]").split(",")) <= set(EXTRAS)
+        case ["pip", "install", package] if package.startswith("./affidavit["):
+            assert set(package.removeprefix("./affidavit[").rstrip("]").split(",")) <= set(EXTRAS)
         case ["python" | "python3" | "pytest", path, *_] if not path.startswith("-"):
             assert (ROOT / path).exists()
 
