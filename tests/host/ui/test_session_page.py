@@ -30,7 +30,7 @@ def recipe(integration):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/chat.md").read_text(), re.S)
     code = next(block for block in blocks if f"integrations.{integration} " in block)
     names = {"af": af, "get_order": get_order, "ChatOpenAI": model, "__name__": __name__}
-    exec(code.partition("\nawait ")[0], names)
+    exec(code.partition("\nasync with ")[0], names)
     return names["flow"]
 
 
