@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 import affidavit as af
 from tests.docs.running import around
 from tests.docs.shop import accepted
@@ -10,10 +8,18 @@ async def model(prompt: object) -> str:
     return "Hello."
 
 
-@around("@af.schema(")
+@around("ctx.evidence(")
 async def _(page, block):
-    await block(dataclass=dataclass, flow=af.Flow("planning"))
-    await accepted(page.runtime, page.flow, {"goal": "tea"})
+    await block()
+    run = await accepted(page.runtime, page.flow, {"goal": "tea"})
+    assert run.outputs["note"] == "Today: boil water, then make tea."
+
+
+@around("runtime.artifact(")
+async def _(page, block):
+    await block()
+    lineage = await page.runtime.why(f"{page.run.id}~summary")
+    assert "monday~goal" in {artifact.id for artifact in lineage.ancestors}
 
 
 @around("ctx.compile(")
