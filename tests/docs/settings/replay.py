@@ -1,20 +1,16 @@
 import affidavit as af
 from tests.docs.running import around
-from tests.docs.shop import accepted, refund_flow, save_as
-
-flow, *_ = refund_flow()
-
-
-@around("runtime.replay_all(")
-async def _(page, block):
-    a, b = [await accepted(page.runtime, flow) for _ in range(2)]
-    await block(run_id=a.id, run_a=a.id, run_b=b.id)
-    assert page.report.verdict == page.summary.verdict == "acceptable"
+from tests.docs.shop import accepted
 
 
 @around("--junit")
 async def _(page, block):
-    save_as("flow.py")
     async with af.open_runtime("runs-copy") as runtime:
-        await accepted(runtime, flow)
+        await accepted(runtime, af.load_flow("flow.py"), {"paid": 1200})
     await block()
+
+
+@around("fresh=")
+async def _(page, block):
+    await block(flow=af.load_flow("flow.py"))
+    assert page.report.verdict == "acceptable_with_warnings"
