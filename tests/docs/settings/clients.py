@@ -1,12 +1,14 @@
-from tests.docs.providers import openai_on_loopback
+from tests.docs.providers import openai_on_loopback, with_a_key
 from tests.docs.running import around
-from tests.docs.shop import accepted
 
 
-@around("async def answer(")
+@around("# support.py")
 async def _(page, block):
-    with openai_on_loopback():
+    await with_a_key(page, block)
+
+
+@around("affidavit replay")
+async def _(page, block):
+    with openai_on_loopback() as provider:
         await block()
-        async with page.client:
-            run = await accepted(page.runtime, page.flow, {"question": "Hello"})
-    assert run.spent.tokens and run.spent.usd
+    assert len(provider.requests) == 1
