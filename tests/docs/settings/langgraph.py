@@ -1,42 +1,31 @@
-"""A scripted model stands in for `ChatOpenAI`."""
-
-from langchain.agents import create_agent  # noqa: F401
-
+from tests.docs.providers import asking_for_a_refund, with_a_key
 from tests.docs.running import around
 from tests.host.integrations.scripted_graphs import Script
-
-QUESTION = {"question": "Please refund A-1001."}
 
 
 class ChatOpenAI(Script):
     """LangChain takes the provider from this name."""
 
-    def __init__(self, **options):
-        turn = [("refund", {"order_id": "A-1001", "cents": 4900})]
-        super().__init__(turns=[turn], asked=[], **options)
+
+Scripted = ChatOpenAI
 
 
-def get_order(order_id: str) -> int:
-    """Look an order up."""
-    return 4900
-
-
-def refund(order_id: str, cents: int) -> str:
-    """Pay an order back."""
-    return "R-1"
-
-
-@around("integrations.langgraph")
+@around("# support.py")
 async def _(page, block):
-    await block()
-    run = await page.runtime.run(page.flow, QUESTION)
-    assert [request.tool for request in run.waiting_on] == ["refund"], run.failure
+    await with_a_key(page, block)
+
+
+@around("affidavit approve")
+async def _(page, block):
+    await asking_for_a_refund(page, block)
 
 
 @around("InMemorySaver")
 async def _(page, block):
-    await block()
-    run = await page.runtime.run(page.chat, {"customer": "ann", **QUESTION})
+    turn = [("refund", {"order_id": "A-1001", "cents": 4900})]
+    model = Scripted(turns=[turn], asked=[], model="gpt-6.1-sol")
+    await block(model=page.governance.model(model))
+    run = await page.runtime.run(page.chat, {"customer": "ann", "question": "Refund A-1001."})
     await page.runtime.approve(run.id, by="ops")
     await page.runtime.resume(run.id, page.chat)
     state = page.remembering.get_state({"configurable": {"thread_id": "ann"}})
