@@ -113,6 +113,13 @@ async def test_tenants_and_dry_runs_take_no_key_from_others(runtime):
     assert len(shop.sent) == 2
 
 
+async def test_each_tool_has_keys_of_its_own(runtime):
+    refunds, vouchers = Shop(), Shop(name="voucher")
+    await refunds.run(runtime, "one")
+    await vouchers.run(runtime, "two")
+    assert refunds.sent == vouchers.sent == [("A", 100)]
+
+
 async def test_guards_run_first_and_a_denied_call_takes_no_key(runtime):
     shop, allowed = Shop(), []
 

@@ -87,6 +87,21 @@ def test_a_copy_is_made_in_pages_and_leaves_no_file(filled, postgres_server, tmp
         assert runtime.confirm_restore(by="ops")
 
 
+def test_a_host_runs_resumes_and_replays_with_no_folder_of_its_own(
+    postgres_url, tmp_path, monkeypatch
+):
+    shop = Shop()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with af.open_sync_runtime(postgres_url) as runtime:
+        shop.run(runtime, "first", wait="ask", note=shop.long_text)
+        runtime.answer("first", "yes", by="ops")
+        assert runtime.resume("first", shop.flow).status == "accepted"
+        assert runtime.replay("first", shop.flow).verdict == "acceptable"
+        assert [*tmp_path.iterdir()] == []
+
+
 def test_what_other_hosts_do_during_an_audit_is_no_damage(postgres_url, tmp_path, monkeypatch):
     shop, blobs = Shop(), af.FolderPayloadStore(tmp_path)
     with af.open_sync_runtime(postgres_url, payload_store=blobs) as other:

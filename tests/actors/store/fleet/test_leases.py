@@ -47,6 +47,26 @@ async def test_a_blocked_event_loop_keeps_its_lease(postgres_url):
     assert (seen, shop.entered, shop.paid) == ({"running"}, [1], [1])
 
 
+@pytest.mark.parametrize("days_ahead", [-1, 1])
+async def test_a_lease_holds_and_lapses_whatever_its_hosts_clock_says(postgres_url, days_ahead):
+    def now_us():
+        return time.time_ns() // 1000 + days_ahead * 86_400 * 10**6
+
+    shop, skewed = Shop(), {"_now_us": now_us}
+    async with (
+        two_hosts(postgres_url, skewed) as (far, near, proxy),
+        af.open_runtime(postgres_url, lease_seconds=3600, **skewed) as steady,
+    ):
+        await steady.start(shop.flow, {"n": 1}, run_id="held")
+        await near.start(shop.flow, {"n": 2}, run_id="watched")
+        await far.start(shop.flow, {"n": 3}, run_id="lapsed")
+        proxy.cut()
+        await until_status(near, "lapsed", "interrupted")
+        seen = [await near.get("held"), await steady.get("watched")]
+        shop.open()
+    assert [run.status for run in seen] == ["running"] * 2
+
+
 async def test_the_loser_goes_on_with_its_other_runs_and_its_caller_gets_the_end(postgres_url):
     shop, ends = Shop(), []
     async with two_hosts(postgres_url) as (far, near, proxy), anyio.create_task_group() as tasks:

@@ -1,11 +1,13 @@
 """An experiment over many runs: its budget, going on after a stop, and what it leaves behind."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 from tests.host.runtime.experiments.desk import BUDGET, Desk, look, pay
 
 pytestmark = pytest.mark.anyio
@@ -29,6 +31,26 @@ async def test_the_report_has_both_costs_and_groups_the_changes(runtime):
     assert (report.then.calls, report.then.tokens, report.then.usd) == (12, 120, Decimal("0.12"))
     assert (report.now.calls, report.stopped_early, report.spent.usd) == (12, 4, Decimal("0.36"))
     assert await runtime.experiment_report(report.id) == report
+
+
+async def test_the_cost_now_is_that_of_each_runs_first_sample(runtime):
+    await recorded(runtime, 2)
+    desk = Desk(look(), look(), pay(5), pay(6), pay={"simulate": lambda: "as if"})
+    report = await runtime.experiment(desk.flow, budget=BUDGET)
+    costs = [(usage.tokens, usage.usd) for usage in (report.then, report.now, report.spent)]
+    assert costs == [(60, Decimal("0.06")), (100, Decimal("0.10")), (300, Decimal("0.30"))]
+
+
+@in_virtual_time
+async def test_since_and_until_choose_the_runs_that_are_tried(runtime):
+    runs = []
+    for _ in range(3):
+        runs += await recorded(runtime, 1)
+        await anyio.sleep(60)
+    since, until = (run.started_at + timedelta(seconds=30) for run in runs[:2])
+    assert (await Desk(look(), pay(5)).tried(runtime, since=since, until=until)).run_id == runs[
+        1
+    ].id
 
 
 @pytest.mark.parametrize("limit", [{"usd": "0.10"}, {"tokens": 100}, {"calls": 9}])
@@ -145,6 +167,16 @@ async def test_samples_are_no_runs_and_only_their_fresh_calls_are_charged(runtim
     await runtime.remove_quota("all", by="ops")
     assert (await desk.tried(runtime, experiment_id="x")).outcome == "same"
     assert (await runtime.audit()).ok
+
+
+@pytest.mark.parametrize("scope", [{"per": "customer"}, {"where": {"customer": "c"}}])
+async def test_a_quota_with_per_or_where_neither_stops_nor_counts_a_sample(runtime, scope):
+    labels = {"customer": "c"}
+    await recorded(runtime, 1, labels=labels)
+    await runtime.set_quota(af.Quota("some", calls=1, **scope), by="ops")
+    assert (await Desk(look(), pay(5)).tried(runtime)).outcome == "same"
+    [report] = await runtime.quotas()
+    assert sum(use.calls for use in report.use) == 0
 
 
 async def test_erasing_a_run_erases_its_samples_even_the_open_ones(runtime):

@@ -123,6 +123,25 @@ async def test_a_read_that_the_run_never_made_is_inconclusive_unless_it_is_fresh
     assert "look" in desk.sent
 
 
+async def test_simulate_answers_only_the_reads_that_the_run_never_made(runtime):
+    @af.tool(effect="read", simulate=lambda item: f"simulated {item}")
+    async def price(item: str) -> str:
+        return f"real {item}"
+
+    def flow_of(*items):
+        flow = af.Flow("prices")
+
+        @flow.step(tools=[price])
+        async def agent():
+            return [await price(item) for item in items]
+
+        return flow
+
+    await runtime.run(flow_of("pen"))
+    [run] = (await runtime.experiment(flow_of("ink", "pen"), budget=BUDGET)).runs
+    assert (run.outcome, await heard(runtime, run)) == ("same", ["simulated ink", "real pen"])
+
+
 async def test_simulate_lets_a_sample_go_on_past_a_new_write(runtime):
     await Desk(look(), pay(5), check=looks_first).run(runtime)
     desk = Desk(pay(6), check=looks_first, pay={"simulate": lambda amount: f"as if {amount}"})
@@ -156,6 +175,14 @@ async def test_a_write_that_a_guard_denies_counts_as_the_rule_and_not_as_a_write
     assert (run.outcome, changes(run)) == ("changed", [("write", "different", "pay")])
 
 
+async def test_runs_that_now_break_one_rule_are_one_group_and_exit_1(runtime):
+    ids = {(await Desk(pay(5), guard=small).run(runtime)).id for _ in range(2)}
+    report = await runtime.experiment(Desk(pay(70), pay(5), guard=small).flow, budget=BUDGET)
+    [group] = report.groups
+    assert (group.place, group.outcome, set(group.run_ids)) == ("rule small fails", "worse", ids)
+    assert report.exit_status(tolerate=1) == 1
+
+
 async def test_a_step_that_now_fails_is_worse_and_its_later_writes_are_missing(runtime):
     await Desk(pay(5)).run(runtime)
     run = await Desk(["pay", {"sum": 5}]).tried(runtime)
@@ -176,6 +203,39 @@ async def test_samples_that_disagree_are_unstable(runtime):
     assert (run.outcome, [s.outcome for s in run.samples]) == ("unstable", ["changed", "same"])
     assert (await Desk(in_turn(pay(6), pay(7), pay(8))).tried(runtime)).outcome == "changed"
     assert (await Desk(in_turn(pay(6))).tried(runtime, samples=1)).outcome == "changed"
+
+
+async def test_a_rule_that_fails_in_only_some_samples_is_unstable_and_not_worse(runtime):
+    await Desk(look(), pay(5), guard=small).run(runtime)
+    run = await Desk(in_turn(pay(70), look()), pay(5), guard=small).tried(runtime)
+    assert (run.outcome, [s.outcome for s in run.samples]) == ("unstable", ["worse", "same"])
+
+
+async def test_a_changed_write_counts_though_the_record_cannot_answer_a_later_read(runtime):
+    await Desk(pay(5)).run(runtime)
+    run = await Desk(pay(6), look(), pay={"simulate": lambda: "as if"}).tried(runtime)
+    assert changes(run) == [("write", "different", "pay"), ("gap", "record", "look")]
+    assert run.outcome == "changed"
+
+
+async def test_a_rule_that_now_passes_is_not_better_if_the_record_then_has_no_answer(runtime):
+    def desk(*plan):
+        made = Desk(*plan, check=looks_first)
+
+        @af.tool(effect="read")
+        async def stock() -> int:
+            return 9
+
+        @made.flow.step(tools=[stock])
+        async def restock(agent):
+            await stock()
+
+        return made
+
+    assert (await desk(pay(5), look()).run(runtime)).status == "rejected"
+    run = await desk(look(), pay(5)).tried(runtime)
+    assert changes(run) == [("rule", "passes", "looks_first"), ("gap", "record", "stock")]
+    assert run.outcome == "inconclusive"
 
 
 async def test_a_difference_that_the_baseline_has_too_is_unstable(runtime):
