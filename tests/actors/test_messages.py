@@ -18,6 +18,7 @@ from affidavit.actors.mail import messages, store_messages
 from affidavit.actors.mail.channels import Inbox, Reply, Snapshot
 from affidavit.actors.mail.purse import Purse
 from affidavit.actors.planner import actor as planner
+from affidavit.contracts.matching.history import NO_HISTORY
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record import transitions as t
@@ -135,6 +136,20 @@ async def test_all_real_traffic_is_deeply_frozen_and_never_changes(runtime, monk
     assert kinds >= {"Start", "RunStep", "FromPass", "RunCheck", "RunGuards", "Batch", "Commit"}
     assert {p for sent, _ in traffic for p in mutable_parts(sent, type(sent).__name__)} == set()
     assert [type(sent) for sent, text in traffic if repr(sent) != text] == []
+
+
+async def test_only_a_later_pass_is_sent_a_history(runtime, monkeypatch, bank, paying, carry_on):
+    histories, send = [], Inbox.send
+
+    def spy(inbox, message):
+        if isinstance(message, messages.RunStep):
+            histories.append(message.history)
+        return send(inbox, message)
+
+    monkeypatch.setattr(Inbox, "send", spy)
+    flow = paying(bank.tool(approval=True), 5)
+    await carry_on(runtime, await runtime.run(flow), flow)
+    assert [history is NO_HISTORY for history in histories] == [True, False]
 
 
 def allowed_from(check, statuses, kind):

@@ -1,3 +1,5 @@
+import gc
+import weakref
 from contextlib import suppress
 
 import anyio
@@ -40,6 +42,24 @@ async def test_a_waiting_run_holds_no_task_and_survives_restarts(reopen, bank, f
         assert (run.status, bank.sent) == ("accepted", [5])
         assert [answer.by for answer in (await runtime.trace(run.id)).answers] == ["ops"]
         await replays(runtime, run, flow)
+
+
+@in_virtual_time
+async def test_a_waiting_run_takes_no_room_and_keeps_none_of_its_steps_objects(reopen, flow_of):
+    class Basket: ...
+
+    baskets = weakref.WeakSet()
+
+    async def work(ctx: af.Context):
+        baskets.add(basket := Basket())
+        return await ctx.ask("Go on?"), basket is not None
+
+    async with reopen(max_runs=1, max_steps=1) as runtime:
+        with anyio.fail_after(60):
+            runs = [await runtime.run(flow_of(work)) for _ in range(3)]
+        await anyio.sleep(60)
+        gc.collect()
+        assert ([run.status for run in runs], len(baskets)) == (["waiting"] * 3, 0)
 
 
 async def test_a_double_click_cannot_approve_the_next_call(runtime, bank, paying, refused):

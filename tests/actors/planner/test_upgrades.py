@@ -1,5 +1,7 @@
 """Moving open runs to new code."""
 
+import zipfile
+
 import anyio
 import pytest
 
@@ -137,6 +139,27 @@ async def test_a_refused_run_is_left_for_the_old_code(runtime, shop, carry_on, c
     assert (refusal.code, said in refusal.message) == ("upgrade.refused", True), refusal.message
     assert (await carry_on(runtime, run, old)).status == "accepted"
     assert (shop.prompts, shop.bank.sent) == (["a", "b", "bye 1"], [1, 5])
+
+
+async def test_a_new_plan_that_could_not_start_a_run_upgrades_none(reopen, shop, flow_of, carry_on):
+    async def work() -> str:
+        return await shop.pay(5)
+
+    old, new = flow_of(work, shop.pay), flow_of(work, shop.pay, shop.think)
+    async with reopen(grant=af.Grant(effects=["write"])) as runtime:
+        run = await runtime.run(old)
+        with pytest.raises(af.Refusal) as at_the_start:
+            await runtime.run(new)
+        assert (await refusal_of(runtime, run, new)).code == at_the_start.value.code
+        assert (await carry_on(runtime, run, old)).status == "accepted"
+
+
+async def test_the_old_plan_stays_in_the_record(runtime, shop, tmp_path):
+    run = await upgraded(runtime, await runtime.run(shop.flow()), shop.flow("2"))
+    await runtime.export(run.id, tmp_path / "run.zip")
+    with zipfile.ZipFile(tmp_path / "run.zip") as packet:
+        held = b"".join(map(packet.read, packet.namelist()))
+    assert [f'"version":"{version}"'.encode() in held for version in "123"] == [True, True, False]
 
 
 async def test_only_the_runs_whose_write_changes_are_refused(runtime, shop, monkeypatch):

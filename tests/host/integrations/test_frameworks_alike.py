@@ -1,5 +1,7 @@
 """What holds in each of the three frameworks."""
 
+import inspect
+
 import agents
 import pydantic_ai
 import pytest
@@ -77,6 +79,15 @@ def flow_of(ask, governance):
     flow = af.Flow("support")
     flow.step(ask, id="answer", tools=[governance])
     return flow
+
+
+async def test_a_dict_in_tools_takes_every_option_of_af_tool_but_remote(framework):
+    parameters = inspect.signature(af.tool).parameters.values()
+    options = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+    remote = {"remote": options.pop("remote")}
+    framework[0](tools={"refund": options | {"effect": "write", "name": "refund"}})
+    with pytest.raises(af.Refusal, match="can't have the option 'remote'"):
+        framework[0](tools={"refund": remote})
 
 
 def delegating(framework, paid, declared, *, governed):

@@ -226,3 +226,24 @@ def test_an_interrupted_cell_leaves_nothing_behind_and_resumes_when_run_again(st
     assert isinstance(interrupted, KeyboardInterrupt)
     again = in_a_cell(lambda: af.run(flow, store=store, run_id="once", backend="trio"))
     assert (again.status, written) == ("accepted", [1])
+
+
+@backends
+def test_a_sessions_run_is_signalled_upgraded_and_answered(store, backend):
+    async def turn(ctx: af.Context) -> None:
+        said = [await ctx.receive("own"), await ctx.receive("shared"), await ctx.ask("And?")]
+        await ctx.session.append(*said)
+
+    old, new = (af.Flow("chat", version=version) for version in "12")
+    for flow in (old, new):
+        flow.step(turn)
+    with af.open_sync_runtime(store, backend=backend) as runtime:
+        run = runtime.run(old, session="s")
+        runtime.signal(run.id, "own", 1)
+        runtime.signal_session("s", "shared", 2)
+        runtime.resume(run.id, old)
+        assert runtime.upgrade(new, by="ci") == {run.id: None}
+        [question] = runtime.requests(session="s")
+        runtime.answer(run.id, 3, by="ann", request=question.id)
+        assert runtime.resume(run.id, new).status == "accepted"
+        assert runtime.session_items("s") == [1, 2, 3]

@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import time
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
 
 import anyio
 import pytest
@@ -107,6 +109,27 @@ async def test_the_wait_that_was_met_first_wins_in_asyncio_wait(runtime, order, 
     await check_race(runtime, with_asyncio_wait, order)
     gc.collect(1)
     assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
+@on_asyncio
+@in_virtual_time
+@pytest.mark.parametrize("order", ["abc", "cba"])
+async def test_of_waits_that_are_met_at_the_same_moment_the_first_asked_wins(runtime, order):
+    flow = af.Flow("tied")
+
+    @flow.step
+    async def step(ctx: af.Context) -> list[str]:
+        async def listen(name):
+            with suppress(TimeoutError):
+                await ctx.receive(name, timeout=HOUR)
+
+        return await with_asyncio_wait(**{name: partial(listen, name) for name in order})
+
+    run = await runtime.run(flow)
+    assert len({request.expires_at for request in run.waiting_on}) == 1
+    await anyio.sleep(2 * HOUR)
+    assert (await runtime.resume(run.id, flow)).outputs == {"step": [order[0]]}
+    assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
 
 
 @on_asyncio
@@ -358,6 +381,54 @@ async def test_a_branch_beside_a_wait_goes_on_from_call_to_call(runtime, in_a_ch
 
     assert (await runtime.run(flow, {})).status == "waiting"
     assert looked == [0, 1, 2]
+
+
+@in_virtual_time
+async def test_a_branch_that_is_busy_outside_a_call_is_cut_and_goes_on_at_the_next_pass(runtime):
+    done, flow = [], af.Flow("busy")
+
+    @flow.step
+    async def both(ctx: af.Context) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(ctx.ask, "Well?")
+            await anyio.sleep(1)
+            done.append(True)
+
+    run = await runtime.run(flow)
+    await anyio.sleep(HOUR)
+    assert (run.status, done) == ("waiting", [])
+    await runtime.answer(run.id, "yes", by="ann")
+    assert ((await runtime.resume(run.id, flow)).status, done) == ("accepted", [True])
+
+
+@pytest.mark.anyio
+async def test_an_answer_beside_a_signal_and_a_timer_need_not_name_its_request(runtime):
+    flow = af.Flow("three")
+
+    @flow.step
+    async def first(ctx: af.Context) -> list[str]:
+        return await in_a_task_group(
+            signal=lambda: ctx.receive("stop"),
+            timer=lambda: ctx.sleep_until(ctx.now() + timedelta(days=1)),
+            answer=lambda: ctx.ask("Well?"),
+        )
+
+    run = await runtime.run(flow)
+    assert sorted(request.kind for request in run.waiting_on) == ["question", "signal", "timer"]
+    await runtime.answer(run.id, "yes", by="ann")
+    assert (await runtime.resume(run.id, flow)).outputs == {"first": ["answer"]}
+
+
+@pytest.mark.anyio
+async def test_a_timer_is_refused_a_time_with_no_zone(runtime):
+    flow = af.Flow("naive")
+
+    @flow.step
+    async def nap(ctx: af.Context) -> None:
+        await ctx.sleep_until(datetime(2099, 1, 1))
+
+    run = await runtime.run(flow)
+    assert (run.status, run.failure and run.failure.code) == ("failed", "option.invalid")
 
 
 @pytest.mark.anyio

@@ -59,6 +59,15 @@ async def test_a_repeated_key_adds_nothing_even_once_the_run_is_sealed(runtime):
         await runtime.signal(run.id, "n", 4)
 
 
+async def test_a_signal_survives_a_crash_as_soon_as_it_is_sent(runtime, crash_image):
+    flow = flow_of(two)
+    run = await runtime.run(flow)
+    for value in (1, 2):
+        await runtime.signal(run.id, "n", value)
+    async with af.open_runtime(crash_image()) as restarted:
+        assert (await restarted.resume(run.id, flow)).outputs == {"two": [1, 2]}
+
+
 async def test_a_signal_that_does_not_fit_raises_and_is_used_up(runtime):
     async def paid(ctx: af.Context) -> int:
         with pytest.raises(af.Refusal, match="Signal 'paid' doesn't fit"):

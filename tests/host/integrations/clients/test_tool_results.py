@@ -107,6 +107,12 @@ async def test_a_later_pass_stops_short_of_it_until_it_is_inline(runtime, provid
     assert (run.status != "interrupted", paid, len(provider.requests)) == (True, [500, 500], 2)
 
 
+async def test_inline_is_no_part_of_the_plan(provider):
+    flows = [flow_for(blocking(provider, inline=names), {}) for names in ([], ["refund"])]
+    without, with_inline = [await af.plan(flow) for flow in flows]
+    assert without.fingerprint == with_inline.fingerprint
+
+
 async def test_a_recorded_tool_beside_it_does_not_hide_it(runtime, provider):
     provider.script = [Reply(calls=[("refund", {"cents": 5}), ("look", {})])]
     look = af.tool(effect="read", name="look")(lambda: "in stock")

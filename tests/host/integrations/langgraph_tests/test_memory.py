@@ -133,6 +133,25 @@ async def test_a_dry_run_has_a_thread_of_its_own(runtime, saver):
     assert (run.outputs["chat"], await saved(saver)) == (["seen 1", "seen 3"], before)
 
 
+async def test_neither_an_upgrade_nor_a_replay_touches_the_checkpointer(runtime, monkeypatch):
+    governance, saver, pay = Governance(), InMemorySaver(), paying([], "sync", approval=True)
+    graph = governance.graph(one_node(count, saver))
+
+    def chat():
+        return [said(graph.invoke(HELP, THREAD)), pay(5)]
+
+    old, new = (steps(chat, governance, pay) for _ in range(2))
+    new.check(lambda chat: True, name="polite")
+    run = await runtime.run(old)
+    with monkeypatch.context() as patch:
+        for name in ("get_tuple", "list", "put", "put_writes"):
+            patch.setattr(saver, name, None)
+        assert await runtime.upgrade(new, by="ci") == {run.id: None}
+        run = await approved(runtime, run, new)
+        assert (await runtime.replay(run.id, new)).verdict == "acceptable_with_warnings"
+    assert run.outputs["chat"][0] == await held(graph) == ["help", "seen 1"]
+
+
 async def test_a_sample_has_the_thread_as_its_run_had_it_and_saves_nothing(runtime, saver):
     governance = Governance()
     graph = governance.graph(one_node(count, saver))

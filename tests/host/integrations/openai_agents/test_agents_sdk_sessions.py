@@ -181,6 +181,20 @@ async def test_a_dry_run_never_touches_the_session(runtime, provider, session):
     assert (session.touched, provider.requests) == (0, [])
 
 
+async def test_an_upgrade_never_touches_the_session(runtime, provider, session):
+    old, new = (
+        governed_flow([refund], {"refund": {"approval": True}}, session=session) for _ in range(2)
+    )
+    new.check(lambda answer: True, name="polite")
+    provider.script += [asks("refund", cents=5), "Paid"]
+    run = await runtime.run(old)
+    await runtime.approve(run.id, by="ops")
+    session.touched = 0
+    assert (await runtime.upgrade(new, by="ci"), session.touched) == ({run.id: None}, 0)
+    assert (await runtime.resume(run.id, new)).status == "accepted"
+    assert len(await session.get_items()) == len(EARLIER) + 4
+
+
 async def test_a_sample_has_the_session_as_its_run_had_it(runtime, provider, session):
     flow = governed_flow([], session=session)
     await accepted(runtime, flow)

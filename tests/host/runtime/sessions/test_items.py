@@ -1,5 +1,7 @@
 """Reading a session's list and appending to it, in every kind of pass."""
 
+import zipfile
+
 import anyio
 import pytest
 from attrs import frozen
@@ -48,6 +50,23 @@ async def test_last_never_splits_an_append_and_no_read_goes_back_past_a_replace(
     assert seen(await say(runtime, replace=True, last=99)) == ["summary"]
     assert seen(await say(runtime, "f")) == []
     assert await runtime.session_items("s") == ["f"]
+
+
+async def test_a_turn_stores_no_more_for_reading_a_long_list(runtime, tmp_path):
+    async def turn(ctx: af.Context) -> int:
+        count = len(await ctx.session.items())
+        await ctx.session.append("reply")
+        return count
+
+    sizes = []
+    for count in (1, 300):
+        await say(runtime, *map(str, range(count)), session=str(count))
+        run = await runtime.run(flow_of(turn), session=str(count))
+        assert seen(run) == count
+        await runtime.export(run.id, packet := tmp_path / f"{count}.zip")
+        with zipfile.ZipFile(packet) as opened:
+            sizes.append(sum(entry.file_size for entry in opened.infolist()))
+    assert sizes[1] - sizes[0] < 300
 
 
 async def test_items_come_back_as_the_type_asked_for_or_are_refused(runtime):
