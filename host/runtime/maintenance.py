@@ -24,6 +24,7 @@ from affidavit.contracts.results import AuditReport
 from affidavit.runtime.archives import Archiver, may_hold
 from affidavit.runtime.reader import Reader
 from affidavit.storage.addresses import path_of
+from affidavit.storage.failures import side_work
 from affidavit.storage.maintenance import (
     BackupReport,
     Erasure,
@@ -117,7 +118,9 @@ async def sql(
         raise Refusal("sql.invalid", f"{query!r:.80} is not a query. Give SQL as text.")
     checked_count("max_rows", max_rows, most=2**31 - 1)
     seconds = checked_seconds("timeout_seconds", timeout_seconds)
-    with TemporaryDirectory(prefix="affidavit-sql-", ignore_cleanup_errors=True) as folder:
+    with side_work("sql.io", "No temporary folder could be made for the query"):
+        temporary = TemporaryDirectory(prefix="affidavit-sql-", ignore_cleanup_errors=True)
+    with temporary as folder:
         scratch = Path(folder)
         await system.query(Maintenance.copy_events, tenant, scratch)
         return await anyio.to_thread.run_sync(

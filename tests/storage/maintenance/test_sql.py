@@ -74,3 +74,11 @@ async def test_the_views_agree_with_the_runtime_on_artifacts_and_evidence(runtim
         result = await runtime.sql(f"SELECT {own_id}, {', '.join(names)} FROM {view} ORDER BY seq")
         assert list(result.rows) == [(r.id, *(getattr(r, n) for n in names)) for r in records]
         assert len(records) == count
+
+
+async def test_a_query_with_no_temporary_folder_is_refused(runtime, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(af.Refusal) as caught:
+        patch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+        await runtime.sql("SELECT 1")
+    assert caught.value.code == "sql.io"
+    assert (await runtime.sql("SELECT 1")).rows == ((1,),)
