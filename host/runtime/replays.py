@@ -260,7 +260,7 @@ async def _replay_one(
 
 
 async def recorded_plan(reader: Reader, record: Record, flow: str = ROOT) -> Plan | None:
-    """The plan that a run or its child flow began with, or `None` if it was erased."""
+    """The plan that a run or its child flow has, after any upgrade. `None` if it was erased."""
     ref = record.flows[flow].admission.plan
     data = (await reader.payloads([ref]))[ref]
     return None if withheld_for(loads(data)) else read_plan(data)

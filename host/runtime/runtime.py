@@ -655,7 +655,7 @@ class Runtime:
         return await replays.stored_reports(self._reader(tenant), run_id, limit)
 
     async def recorded_plan(self, run_id: str, *, tenant: str | None = None) -> Plan | None:
-        """The plan that a run began with, or `None` once that is erased."""
+        """The plan that a run began with or was last upgraded to, or `None` once it is erased."""
         reader = self._reader(tenant)
         found = await reader.find(run_id)
         return await replays.recorded_plan(reader, found.record, found.flow)
