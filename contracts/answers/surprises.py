@@ -15,7 +15,7 @@ _PLAIN = (str, int, float, bool, dict, *_SEQUENCES, set, frozenset)
 def surprise(name: str, asked: Any, entered: Any, built: Any) -> str | None:
     """A value that the person neither entered nor was shown, or a type that was lost unseen."""
     old, given, sent = (dict(_leaves(name, readable(each))) for each in (asked, entered, built))
-    renamed = [leaf for place, leaf in given.items() if place not in sent]  # As by an alias.
+    renamed = {leaf for place, leaf in given.items() if place not in sent}  # As by an alias.
     known = set(map(str, renamed))
     for place, leaf in sent.items():
         if place in given:

@@ -95,7 +95,6 @@ def _templates() -> jinja2.Environment:
         "moment": _moment,
         "step_name": step_name,
         "quoted": json.dumps,
-        "who_and_how": who_and_how,
         "number": "{:,}".format,
         "words": lambda name: str(name).replace("_", " "),
         **{

@@ -1,15 +1,4 @@
-"""The conversation before a request, for its card.
-
-    before = await conversations_before(visit.runtime, requests)  # One list for each, in order.
-    before = await conversation_before(visit.runtime, request)
-
-and in a template, where an empty list gives nothing:
-
-    {% import "turns.html" as t %}
-    {{ t.conversation(lines) }}
-
-For more than one card use the first form, which reads all their runs and payloads at once.
-"""
+"""The conversation before a request, for its card."""
 
 from collections.abc import Sequence
 
@@ -21,16 +10,9 @@ from affidavit.ui.speech import Line, as_value, lines_of
 async def conversations_before(
     runtime: af.Runtime, requests: Sequence[af.Request], most: int = 6
 ) -> list[list[Line]]:
+    """For each, its session's last messages, then its run's latest model call or its inputs."""
     contexts = await runtime.request_contexts(requests, last=most)
     return [_lines(context, most) for context in contexts]
-
-
-async def conversation_before(
-    runtime: af.Runtime, request: af.Request, most: int = 6
-) -> list[Line]:
-    """The session's last messages, then those of the run's latest model call, or its inputs."""
-    [lines] = await conversations_before(runtime, [request], most)
-    return lines
 
 
 def _lines(context: af.RequestContext, most: int) -> list[Line]:

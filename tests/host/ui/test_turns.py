@@ -4,7 +4,7 @@ import pytest
 
 import affidavit as af
 from affidavit.ui.speech import Line, lines_of
-from affidavit.ui.turns import conversation_before, conversations_before
+from affidavit.ui.turns import conversations_before
 from tests.host.runtime.sessions.chats import say
 
 
@@ -39,7 +39,7 @@ async def test_a_request_comes_with_what_led_to_it_and_nothing_twice(runtime):
     texts = [[line.text for line in each] for each in found]
     whole = ["Hello", "I will ask", "Refund me", "I will ask"]
     assert texts == [whole, whole, whole, ["Hello", "I will ask", "Refund me", "asks"]]
-    assert await conversation_before(runtime, requests[0], 1) == found[0][-1:]
+    assert await conversations_before(runtime, requests[:1], 1) == [found[0][-1:]]
 
 
 def test_an_item_of_any_shape_gives_a_line():
