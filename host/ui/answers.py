@@ -38,7 +38,10 @@ async def standing(runtime: af.Runtime, which: Form) -> tuple[str, str]:
     """Whether a request that has left a page is `open`, `closed` or its edit `refused`, and how."""
     trace = await runtime.trace(which.get("run", ""))
     if answer := _answer_in(trace, which):
-        for again in trace.run.waiting_on if answer.edited else ():
+        call = _call_of(trace, answer)
+        # An edit that stands is still on its call, while another call's may have been refused.
+        is_refused = answer.edited and call and not call.tries and not call.requested_arguments
+        for again in trace.run.waiting_on if is_refused else ():
             if again.objection and (again.step, again.tool) == (answer.step, answer.tool):
                 return "refused", f"Nothing was sent, and it asks again: {again.objection}"
         return "closed", f"Already answered: {_told(trace, answer)}"
@@ -53,13 +56,18 @@ def _answer_in(trace: af.Trace, which: Form) -> af.Answer | None:
     return next((each for each in trace.answers if each.request == which.get("request")), None)
 
 
+def _call_of(trace: af.Trace, answer: af.Answer) -> af.CallTrace | None:
+    calls = (call for step in trace.steps for call in step.calls)
+    return next((call for call in calls if call.id == answer.call), None)
+
+
 def _told(trace: af.Trace, answer: af.Answer) -> str:
     about = filter(None, (answer.tool, answer.step and f"step {step_name(answer.step)}"))
     words = f"{who_and_how(answer)} ({', '.join([*about, f'flow {trace.run.flow}'])})."
-    for call in (call for step in trace.steps for call in step.calls if call.id == answer.call):
-        if answer.edited and (asked := call.requested_arguments) is not None:
-            new = {n: v for n, v in call.arguments.items() if exact(v) != exact(asked.get(n))}
-            words += f" Edited to {keywords(new)}."
+    call = _call_of(trace, answer)
+    if answer.edited and call and (asked := call.requested_arguments) is not None:
+        new = {n: v for n, v in call.arguments.items() if exact(v) != exact(asked.get(n))}
+        words += f" Edited to {keywords(new)}."
     return words
 
 

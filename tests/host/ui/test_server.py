@@ -150,6 +150,22 @@ def test_a_label_is_found_as_it_is_or_as_it_is_typed(host, client):
     assert ["was erased" in client.get(f"run?id={id}").text for id in (odd, plain)] == [True, False]
 
 
+def test_an_edit_that_was_paid_is_not_taken_for_one_refused_beside_it(host, client):
+    flow = flows.refunds(paid := [], 2)
+
+    @flow.guard(tools=["refund"])
+    def capped(call: af.Call, earlier: af.Calls) -> bool:
+        return call.arguments["number"] < 100
+
+    run, states = host.run(flow), []
+    for asked, number in zip(run.waiting_on, (7, 700), strict=True):
+        host.approve(run.id, by="ops", request=asked.id, arguments={"number": number})
+    host.resume(run.id, flow)
+    for asked in run.waiting_on:
+        states.append(client.get(f"standing?run={run.id}&request={asked.id}").json()["state"])
+    assert (paid, states) == ([7], ["closed", "refused"])
+
+
 def test_pages_of_runs_hold_each_run_once(host, client):
     flow = flows.chain(1)
     wanted, seen, address = [host.run(flow).id for _ in range(30)], [], "./?flow=chain"
