@@ -320,6 +320,23 @@ SELECT
 FROM latest LEFT JOIN spent USING (tenant, run_id) LEFT JOIN upgrades USING (tenant, run_id)
 WHERE (started ->> 'mode') NOT IN ('replay', 'judgment', 'experiment');
 
+CREATE OR REPLACE VIEW findings AS
+SELECT
+    tenant, run_id, seq,
+    body ->> 'flow' AS path,
+    body ->> 'rule' AS rule,
+    body ->> '$.targets[*]' AS targets,
+    body ->> 'result' AS result,
+    coalesce((body ->> 'blocking')::BOOLEAN, true) AS blocking,
+    coalesce((body ->> 'deterministic')::BOOLEAN, true) AS deterministic,
+    coalesce(body ->> 'engine', 'check') AS engine,
+    body ->> 'reason' AS reason,
+    make_timestamp(at_us) AS found_at,
+    body ->> '$.calls[*]' AS calls
+FROM events e
+WHERE kind = 'check.found'
+    AND NOT EXISTS (FROM replays r WHERE r.tenant = e.tenant AND r.replay_id = e.run_id);
+
 -- One row for each try of a tool's call. `contracts/summaries/charges.py` has the same rules.
 CREATE VIEW charges AS
 WITH started AS (

@@ -67,6 +67,7 @@ def test_one_migration_reaches_format_2_and_changes_no_row(head):
     arguments = 15
     assert now == then | {
         "calls": [(*row, None, None, row[arguments], None) for row in then["calls"]],
+        "findings": [(*row, []) for row in then["findings"]],
         "runs": [(*row, None, {}) for row in then["runs"]],
     }
 

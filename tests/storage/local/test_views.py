@@ -50,7 +50,7 @@ BUSY = [
     e.StepStarted("look", attempt=2),
     e.StepFinished("look", "out"),
     e.Found("", "limit", ("look",), Result.PASSED),
-    e.Found("", "tone", ("look", "order"), Result.FAILED, blocking=False, reason="why"),
+    e.Found("", "tone", ("look", "order"), Result.FAILED, blocking=False, calls=("a", "b")),
     e.StepStarted("pay"),
     e.ChildStarted("pay/flow:0", "pay", FLOW),
     e.CallIntent(call("retried"), DIME),
@@ -147,10 +147,10 @@ def test_artifacts_has_inputs_and_outputs(path):
 
 def test_findings_restores_the_defaults_that_events_leave_out(path):
     assert sql(
-        path, "SELECT rule, targets, result, blocking, engine FROM findings ORDER BY seq"
+        path, "SELECT rule, targets, result, blocking, engine, calls FROM findings ORDER BY seq"
     ) == [
-        ("limit", ["look"], "passed", True, "check"),
-        ("tone", ["look", "order"], "failed", False, "check"),
+        ("limit", ["look"], "passed", True, "check", []),
+        ("tone", ["look", "order"], "failed", False, "check", ["a", "b"]),
     ]
 
 
