@@ -392,7 +392,8 @@ class CallGate:
         """What a person must answer, whatever new code says, because of what older code did."""
         call = message.call
         # No plan shows every move of a write, so a person says whether a second is meant.
-        first = self._inherited.old_writes.same_as(call) if not state or state.repeats else None
+        may_repeat = not state or state.repeats
+        first = self._inherited.old_writes.repeated_by(call) if may_repeat else None
         if first is not None and not self._tool(proposal).repeatable:
             repeats = message.repeats or first
             return evolve(message, needs=RequestKind.REPEAT, repeats=repeats, terms=NO_TERMS)

@@ -151,6 +151,7 @@ class Trial(OwnedRun):
                 rechecks=change.rechecks(),
                 budgets=tuple(change.budgets()),
                 moved=tuple(change.moved()),
+                gained=tuple(change.gained()),
             )
         else:
             ended_under = read_plan(self.draft.payloads[fold.flows[path].admission.plan].data)

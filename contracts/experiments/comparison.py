@@ -24,6 +24,7 @@ from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.verdicts.comparison.order import precedes
 from affidavit.contracts.verdicts.comparison.pair import Side, was_cut
 from affidavit.contracts.vocabulary import (
+    CallStatus,
     Effect,
     Status,
     StepStatus,
@@ -58,7 +59,8 @@ class Comparison:
             call = state.call
             error = read_detail(self.now.payloads, state.error, self.now.visibility(call.step))
             how = f"failed: {error}" if error else "was given up, as at a timeout"
-            return (_gap(f"A fresh call to {call.tool} {how}", call.tool, call.step),)
+            gap = _gap(f"A fresh call to {call.tool} {how}", call.tool, call.step)
+            return (*self._before_any_outage(), gap)
         writes, unreached = self._writes()
         found = [*writes, *self._reordered(), *self._rules_and_steps(), *self._stop()]
         gaps = [*self._gaps()]
@@ -66,6 +68,18 @@ class Comparison:
         if not (gaps or writes or has_failed) and (untried := self._untried(unreached)):
             gaps.append(_gap(f"The sample stopped before {untried}"))
         return (*sorted(found, key=lambda change: change.kind == "gap"), *gaps)
+
+    def _before_any_outage(self) -> Iterator[ExperimentChange]:
+        """What came after may be the flow's answer to the outage, and so says nothing of it."""
+        record = self.now.record
+        fresh = (s for s in record.calls.values() if s.call.tool in record.started.fresh)
+        began = min(s.opened for s in fresh if s.status is not CallStatus.RETURNED)
+        yield from (change for state, change in self._unpaired()[0] if state.opened < began)
+        denied = map(record.calls.__getitem__, denied_by_guards(record))
+        guards = {state.by for state in denied if state.opened < began}
+        for change in self._rules_and_steps():
+            if (change.kind, change.how) == ("rule", "fails") and change.name in guards:
+                yield change
 
     # Writes
 
@@ -88,6 +102,13 @@ class Comparison:
 
     def _writes(self) -> tuple[list[ExperimentChange], list[CallState]]:
         """Also gives the run's writes that the sample didn't get as far as."""
+        made, rest = self._unpaired()
+        missing = [self._missing(state) for state in rest if self._was_reached(state)]
+        unreached = [state for state in rest if not self._was_reached(state)]
+        return [*(change for _, change in made), *missing], unreached
+
+    def _unpaired(self) -> tuple[list[tuple[CallState, ExperimentChange]], list[CallState]]:
+        """The sample's new and different writes, and the run's that have no counterpart."""
         taken = set(self.pairs.values())
         left: dict[str, list[CallState]] = {}
         for state in self._asked_for(self.then):
@@ -99,10 +120,8 @@ class Comparison:
             if state.call.id not in self.pairs:
                 was = self._take_nearest(state, left.get(state.call.tool, []))
                 if was is None or state.call.tool not in MARKS:
-                    found.append(self._different(was, state) if was else self._new(state))
-        rest = sorted((s for each in left.values() for s in each), key=lambda state: state.opened)
-        found += [self._missing(state) for state in rest if self._was_reached(state)]
-        return found, [state for state in rest if not self._was_reached(state)]
+                    found.append((state, self._different(was, state) if was else self._new(state)))
+        return found, sorted((s for each in left.values() for s in each), key=lambda s: s.opened)
 
     def _drop_what_guards_would_have_denied(self, left: dict[str, list[CallState]]) -> None:
         """No guard stopped observed work, so its record goes on past a write that one refuses."""

@@ -375,6 +375,8 @@ class FlowUpgraded:
     """Those that change, by their owner's path."""
     moved: tuple[tuple[str, str], ...] = ()
     """Steps, each with the id of another step's write which it must not repeat."""
+    gained: tuple[tuple[str, str], ...] = ()
+    """Those of `moved` whose step lacked the tool, so that any call of it may be that write."""
 
 
 @frozen

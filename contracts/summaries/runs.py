@@ -378,6 +378,11 @@ def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, byte
 
 
 def _objection(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> str | None:
+    if request.call and request.repeats and request.why is None:
+        first = record.calls[request.repeats].call
+        if first.path != request.call.path:
+            other = ", with other arguments" * (first.digest != request.call.digest)
+            return f"step {step_name(first.step)!r} made such a write before an upgrade{other}"
     if request.call is None or request.why is None:
         return request.why
     visibility = record.steps[request.call.step].started.visibility

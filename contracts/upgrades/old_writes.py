@@ -1,6 +1,6 @@
 """The writes that no trial could see new code ask for, and which may therefore have moved."""
 
-from affidavit.contracts.names import CALL_SEGMENT, last_segment, lineage
+from affidavit.contracts.names import CALL_SEGMENT, last_segment, lineage, within
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.record.fold import Fold
@@ -17,8 +17,26 @@ class OldWrites:
             if _had_ended(fold, state, fold.upgrades.at):
                 call = state.call
                 self._places.setdefault((call.tool, call.digest), {})[self._place(call)] = call.id
+        self._gained: dict[str, dict[str, list[str]]] = {}
+        for step, first in (pair for upgrade in fold.upgrades.events for pair in upgrade.gained):
+            if (state := fold.calls[first]).status is CallStatus.RETURNED:
+                self._gained.setdefault(state.call.tool, {}).setdefault(step, []).append(first)
 
-    def same_as(self, call: Call) -> str | None:
+    def repeated_by(self, call: Call) -> str | None:
+        """The id of the write that `call` may be, in a new place."""
+        return self._same_as(call) or self._rewritten_as(call)
+
+    def _rewritten_as(self, call: Call) -> str | None:
+        """A step that has gained a write's tool may make that write with other arguments."""
+        steps = self._gained.get(call.tool, {})
+        firsts = [first for step in steps if within(call.step, step) for first in steps[step]]
+        if not firsts:
+            return None
+        denied = (s for s in self._fold.requests.values() if s.answer and not s.answer.granted)
+        taken = {state.request.repeats for state in denied}
+        return next((first for first in firsts if first not in taken), None)
+
+    def _same_as(self, call: Call) -> str | None:
         """The id of an equal write, unless it is only the same code that is being run again."""
         places = self._places.get((call.tool, call.digest))
         if not places:

@@ -115,6 +115,13 @@ class PlanChange:
             for other in self._may_repeat(name, call):
                 yield join(self._path, other), call.id
 
+    def gained(self) -> Iterator[tuple[str, str]]:
+        """Those of `moved` whose step could not have made such a write before."""
+        for name, call in self._writes():
+            for other in self._may_repeat(name, call):
+                if call.tool != APPEND and not self._had_tool(other, call):
+                    yield join(self._path, other), call.id
+
     def _may_repeat(self, name: str, call: Call) -> list[str]:
         """An open step must ask for its writes again, so only a finished step's can move."""
         if not self._is_finished(name):
@@ -123,11 +130,14 @@ class PlanChange:
         for other, spec in self._now.items():
             if self._is_finished(other) or _effect(spec, call.tool) is None:
                 continue
-            was = self._was.get(other)
-            could_before = was is not None and _effect(was, call.tool) is not None
-            if (not could_before or (is_changed and was != spec)) and not self._has(other, call):
+            have_both_changed = is_changed and self._was.get(other) != spec
+            is_suspect = have_both_changed or not self._had_tool(other, call)
+            if is_suspect and not self._has(other, call):
                 found.append(other)
         return found
+
+    def _had_tool(self, name: str, call: Call) -> bool:
+        return name in self._was and _effect(self._was[name], call.tool) is not None
 
     def _has(self, name: str, call: Call) -> bool:
         """Whether that step made such a call too, and under the old plan."""

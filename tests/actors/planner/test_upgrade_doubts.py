@@ -42,6 +42,40 @@ async def test_a_write_that_moves_out_of_what_has_ended_is_not_sent_unasked(
     assert (run.status, run.outputs["work"], shop.bank.sent) == ("accepted", "paid 1", [1, 5])
 
 
+@pytest.mark.parametrize("is_meant", [False, True])
+async def test_a_write_that_moves_and_changes_its_arguments_is_not_sent_unasked(
+    runtime, shop, carry_on, is_meant
+):
+    def flow(has_moved):
+        async def first():
+            return None if has_moved else await shop.hold(1)
+
+        async def second(first):
+            await shop.pay(5)
+            return [await shop.hold(2), await shop.hold(3)] if has_moved else None
+
+        made = af.Flow("shop")
+        made.step(first, tools=[shop.hold])
+        made.step(second, tools=[shop.pay, *[shop.hold] * has_moved])
+        return made
+
+    run, new = await runtime.run(flow(False)), flow(True)
+    run = await carry_on(runtime, await upgraded(runtime, run, new), new)
+    [request] = run.waiting_on
+    assert (request.kind, request.arguments, shop.bank.sent) == ("repeat", {"cents": 2}, [1, 5])
+    assert "step 'first' made such a write before an upgrade" in request.objection
+    if is_meant:  # Then the next one may be the write that moved.
+        await runtime.approve(run.id, by="ops", request=request.id)
+        run = await runtime.resume(run.id, new)
+    await runtime.deny(run.id, by="ops", request=run.waiting_on[0].id)
+    run = await runtime.resume(run.id, new)
+    assert run.status == "accepted"
+    assert (run.outputs["second"], shop.bank.sent) == (
+        (["paid 2", "paid 1"], [1, 5, 2]) if is_meant else (["paid 1", "paid 3"], [1, 5, 3])
+    )
+    assert (await runtime.audit()).problems == ()
+
+
 async def test_a_write_that_moves_with_no_change_to_the_plan_is_not_sent_unasked(
     runtime, shop, carry_on
 ):

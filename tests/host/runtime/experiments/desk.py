@@ -39,7 +39,9 @@ class Desk:
         async def mail(text: str) -> None:
             self.sent.append("mail")
 
-        @flow.step(tools=[model, look, send_money, mail], **step or {})
+        self.tools = [model, look, send_money, mail]
+
+        @flow.step(tools=self.tools, **step or {})
         async def agent(ctx: af.Context):
             heard = []
             while move := await model(prompt, heard):

@@ -132,6 +132,39 @@ async def test_an_outage_says_nothing_of_the_flow_and_its_sample_is_made_anew(ru
     assert await runtime.experiment_report("x") == report
 
 
+@pytest.mark.parametrize(("amount", "outcome"), [(6, "changed"), (99, "worse")])
+async def test_what_a_sample_did_before_an_outage_counts(runtime, amount, outcome):
+    def fail():
+        raise ConnectionError("429")
+
+    def small(call, earlier) -> bool:
+        return call.arguments["amount"] < 50
+
+    await recorded(runtime, 1)
+    desk = Desk(look(), pay(amount), fail, guard=small, pay={"simulate": lambda: "as if"})
+    run = await desk.tried(runtime)
+    assert (run.outcome, run.difference.name) == (outcome, "pay" if amount == 6 else "small")
+    assert "429" in run.changes[-1].message
+
+
+async def test_a_write_that_answers_an_outage_is_no_change(runtime):
+    def fail():
+        raise af.ToolError("429")
+
+    await recorded(runtime, 1)
+    desk, flow = Desk(fail, pay={"simulate": lambda: "as if"}), af.Flow("desk")
+
+    @flow.step(tools=desk.tools)
+    async def agent(ctx: af.Context):
+        try:
+            await ctx.call("model", prompt="new", heard=[])
+        except af.ToolError:
+            await ctx.call("pay", amount=1)
+
+    report = await runtime.experiment(flow, budget=BUDGET)
+    assert [change.kind for change in report.runs[0].changes] == ["gap"]
+
+
 async def test_one_experiment_runs_in_one_place_at_a_time(runtime, store):
     await recorded(runtime, 1)
     refused = []
