@@ -26,7 +26,7 @@ from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.authority import authority_problems
 from affidavit.contracts.plans.plan import Plan, read_plan
 from affidavit.contracts.record.chain import fold_run, read_events
-from affidavit.contracts.record.events import Event, FlowUpgraded, RunStarted
+from affidavit.contracts.record.events import Event, FlowUpgraded, RunStarted, Warned
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.refusals import Refusal, closed_runtime, unknown_run
 from affidavit.contracts.vocabulary import Mode
@@ -102,13 +102,22 @@ class Planner:
             run.log.outbox.offer(key, sent.payloads)
             if run.scheduler and (by := run.scheduler.run.passes.get(sent.token)):
                 by.keep_for_guards(sent.payloads)
-        if sent.events and (scheduler := self._scheduler(key)):
-            scheduler.steps.record_events(sent.token, sent.events)
+        if sent.events:
+            self._record_events(sent)
         if (message := sent.message) is None:
             return
         is_watched = key in self._sleepers.watched or (is_sleep(message) and key in self._runs)
         if not (is_watched and self._sleepers.holds(self._changing(key), sent.token, message)):
             _HANDLERS[type(message)](self, message)
+
+    def _record_events(self, sent: m.FromPass) -> None:
+        """Once its pass has ended, only the warnings about a late outcome still count."""
+        scheduler = self._scheduler(sent.token.key)
+        if scheduler and (by := scheduler.run.passes.get(sent.token)):
+            scheduler.steps.record_events(by, sent.events)
+        elif isinstance(sent.message, m.CallEnded):
+            warnings = (event for event in sent.events if isinstance(event, Warned))
+            self._runs[sent.token.key].log.note(warnings)
 
     def _handle(self, message: m.ToPlanner) -> None:
         _HANDLERS[type(message)](self, message)

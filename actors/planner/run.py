@@ -24,6 +24,7 @@ from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.signals import make_due, record_signal, warn_of_unreceived
 from affidavit.actors.planner.state import ActiveRun, StepSlots
+from affidavit.actors.redaction import redaction_warnings
 from affidavit.contracts.experiments.comparison import UNANSWERED
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
@@ -256,6 +257,8 @@ class OwnedRun:
         if (state := fold.calls.get(receipt.id)) is not None and state.call.effect is Effect.WRITE:
             self.log.outbox.offer(fold.key, message.payloads)
             if state.status is CallStatus.UNKNOWN:
+                where = f"a result of {state.call.tool} in step {state.call.step!r}"
+                self.log.note(redaction_warnings(where, message.payloads))
                 is_awaited = receipt.id in self._executing
                 self._executing[receipt.id] = state.call
                 self.record_outcome(m.CallEnded(fold.key, receipt, is_awaited, Reply()))
@@ -454,8 +457,11 @@ class OwnedRun:
 
     def _retry_cancels(self) -> None:
         cancels, self._cancels = self._cancels, ()
-        for cancel in cancels:
-            self.cancel(*cancel)
+        for message, grace_seconds in cancels:
+            try:
+                self.cancel(message, grace_seconds)
+            except Refusal as refusal:
+                message.reply.fail(refusal)
 
     def _run(
         self, message: m.Start | m.Resume, source: Record | None, drift: tuple[str, ...]

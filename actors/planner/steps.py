@@ -261,14 +261,13 @@ class Steps:
             ready = [work]
         self._control.advance(frame, ready)
 
-    def record_events(self, token: m.Token, events: tuple[m.StepEvent | m.WaitClosed, ...]) -> None:
-        if by := self._run.passes.get(token):
-            for event in events:
-                if isinstance(event, m.WaitClosed):
-                    self._control.close_wait(by, event)
-                else:
-                    self._log.note([event])
-            self._control.allows_entropy(by, None)
+    def record_events(self, by: ActivePass, events: tuple[m.StepEvent | m.WaitClosed, ...]) -> None:
+        for event in events:
+            if isinstance(event, m.WaitClosed):
+                self._control.close_wait(by, event)
+            else:
+                self._log.note([event])
+        self._control.allows_entropy(by, None)
 
     def find_artifact(self, message: m.FindArtifact) -> None:
         """A replay answers from its source, so that a step sees the same times and positions."""

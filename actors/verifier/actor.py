@@ -42,10 +42,10 @@ from affidavit.contracts.vocabulary import Result, Status
 _UNAVAILABLE = "payload.unavailable"
 
 
-class Outage(Exception):
+class Outage(BaseException):
     """Evidence is out of reach for now, which must decide nothing.
 
-    It is no `Refusal`, since a check takes that for missing evidence.
+    It is no `Exception`, since a check takes any of those for missing evidence.
     """
 
     def __init__(self, refusal: Refusal) -> None:

@@ -1,11 +1,13 @@
 """What the executors' vault learns is masked by the other actors and the host from then on."""
 
 import itertools
+import threading
 
 import anyio
 import pytest
 
 import affidavit as af
+from tests.waiting import until, until_run
 
 pytestmark = pytest.mark.anyio
 
@@ -74,3 +76,49 @@ async def test_a_call_that_is_sent_again_gets_the_secret_that_its_record_names(s
         await runtime.approve(run.id, by="ops")
         assert (await runtime.resume(run.id, flow)).status == "accepted"
     assert got == ["the-first-value"]
+
+
+async def test_a_secret_that_is_out_of_reach_at_the_send_fails_only_that_call(store, flow_of):
+    got, is_granted = [], []
+
+    def look_up(name):
+        if is_granted:
+            raise ConnectionError("the vault is away")
+        return "the-value-of-it"
+
+    @af.tool(effect="write")
+    async def pay(token: str) -> None:
+        got.append(token)
+
+    async def work() -> str:
+        try:
+            await pay(af.Secret("TOKEN"))
+        except af.ToolError as error:
+            return str(error)
+
+    flow = flow_of(work, pay)
+    flow.guard(lambda call, calls: is_granted.append(1) is None, name="any", tools=[pay])
+    async with af.open_runtime(store, secrets=look_up) as runtime:
+        run = await runtime.run(flow)
+    assert (run.outputs["work"], got) == ("ConnectionError: the vault is away", [])
+
+
+async def test_a_result_that_comes_after_its_pass_has_ended_warns_of_its_secret(store, flow_of):
+    lands = threading.Event()
+
+    @af.tool(effect="write")
+    def pay(token: str) -> str:
+        began.append(1)
+        lands.wait()
+        return f"paid with {token}"
+
+    began, flow = [], flow_of(lambda: pay(af.Secret("TOKEN")), pay)
+    secrets = {"TOKEN": "the-value-of-it"}
+    async with af.open_runtime(store, secrets=secrets, grace_seconds=0) as runtime:
+        run = await runtime.start(flow)
+        await until(lambda: began)
+        run = await runtime.cancel(run.id)
+        lands.set()
+        assert run.status == "waiting"
+        run = await until_run(runtime, run.id, lambda run: run.status == "cancelled")
+    assert ["redacted from a result of pay" in str(each) for each in run.warnings] == [True]

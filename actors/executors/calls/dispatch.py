@@ -13,6 +13,7 @@ from affidavit.actors.executors.calls.purses import paid_from
 from affidavit.actors.executors.calls.recovery import Recovery
 from affidavit.actors.executors.calls.rest import Asker
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
+from affidavit.actors.executors.divergence import TEMPORARY_REFUSALS
 from affidavit.actors.executors.step_pass import PendingCall
 from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
@@ -23,9 +24,7 @@ from affidavit.actors.usercode.errors.writer import safe_text
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.matching.history import has_outcome
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import (
-    may_have_written,
-)
+from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.chain import read_event
 from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.record.waits import NO_TERMS, Terms, as_microseconds
@@ -84,6 +83,8 @@ async def _refuse(runner: ToolRunner, error: BaseException) -> m.Ruling:
         # The step must not hear that a write failed which may have happened.
         raise error if isinstance(error, Refusal) else Refusal("tool.invalid", safe_text(error))
     if isinstance(error, Refusal):
+        if error.code in TEMPORARY_REFUSALS:
+            raise error  # On record, it would stop every resume too.
         note_refusal(runner.site, call.tool, error)
     record = record_error(error, runner.tool)
     detail = await step_pass.add_payload(record, f"an error of {call.tool}")

@@ -36,6 +36,7 @@ from affidavit.actors.usercode.errors.payloads import (
     unwrap_group,
     was_lost,
 )
+from affidavit.actors.usercode.errors.writer import message_of
 from affidavit.contracts.budgets import NO_COST, Cost, Retry, retry_after_worker_loss
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, MatchPolicy
@@ -217,7 +218,10 @@ class ToolRunner:
         if self.tool.streams and isinstance(outcome, Value):
             self._chunks = self._live_buffer or StreamBuffer()
             invoke = partial(as_stream, outcome.value)
-            await self._chunks.drain(invoke, self.step_pass, self.call, self.tool)
+            try:
+                await self._chunks.drain(invoke, self.step_pass, self.call, self.tool)
+            except Refusal as unstorable:
+                return Error(unstorable)
         return outcome
 
     async def _run_on_worker(self, workers: Workers, site: CallSite) -> tuple[Outcome, bool]:
@@ -226,8 +230,8 @@ class ToolRunner:
         try:
             receiver = self.step_pass.tools[self.call.tool].receiver
             arguments = self.bound.for_worker(receiver, self._secrets())
-        except Refusal as unreadable:
-            return Error(ToolError(unreadable.message)), False
+        except Exception as error:
+            return _not_run(error), False
         try:
             return await workers.run_tool(site, arguments, self.pending.canceller)
         except Refusal as no_worker:
@@ -267,8 +271,8 @@ class ToolRunner:
             large = len(self.bound.sent.data) > LARGE_BYTES
             secrets = self._secrets() if with_secrets else {}
             work = await offload(large, partial(work_for, site.context_at(site), secrets))
-        except Refusal as refusal:
-            return Error(ToolError(refusal.message))
+        except Exception as error:
+            return _not_run(error)
         depth = 2 if self.site.inside else self.step_pass.depth + 1
         running = site.visit.run(
             self._services.containment, work, canceller, is_async=is_async, depth=depth
@@ -388,6 +392,11 @@ class ToolRunner:
             reply.send(None)
         else:
             reply.send(await self.report_outcome(event))
+
+
+def _not_run(error: Exception) -> Error:
+    """Its arguments couldn't be made, as when the host's look-up of a secret raises."""
+    return Error(ToolError(message_of(error)))
 
 
 def _has_passed(leased_until: float | None) -> bool:

@@ -25,13 +25,13 @@ def without_lost(commit: sm.Commit, is_lost: Callable[[RunKey], bool]) -> sm.Com
 def late_receipts(
     commit: sm.Commit, is_lost: Callable[[RunKey], bool], recent: RecentPayloads
 ) -> Iterator[Undelivered]:
-    offered = {payload.ref: payload.data for _, payload in commit.payloads}
+    offered = {payload.ref: payload for _, payload in commit.payloads}
     for entry in commit.entries:
         if entry.kind == CallReceipt.kind and is_lost(entry[:2]):
             receipt = read_event(entry)
             assert isinstance(receipt, CallReceipt)
-            if data := offered.get(receipt.result) or recent.get(entry.tenant, receipt.result):
-                result = Payload(receipt.result, data)
+            data = recent.get(entry.tenant, receipt.result)
+            if result := offered.get(receipt.result) or (data and Payload(receipt.result, data)):
                 yield Undelivered(ForwardedRequest(*entry[:2], LateReceipt(receipt), (result,)))
 
 

@@ -455,3 +455,14 @@ spender = af.Flow("spender")
 async def spend_twice(world: str) -> int:
     await metered(world)
     return await metered(world)
+
+
+wordy = af.Flow("wordy")
+
+
+@wordy.step(tools=[words])
+async def too_many(ctx: af.Context) -> str:
+    try:
+        await ctx.call(words, ("a" * 38 + " ") * 1000)
+    except af.Refusal as refusal:
+        return refusal.code

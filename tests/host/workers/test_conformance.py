@@ -200,3 +200,10 @@ async def test_a_quota_stops_a_remote_call_until_there_is_room(runtime, world):
     assert (await runtime.resume_all(flows.spender))[run.id].status == "accepted"
     [report] = await runtime.quotas()
     assert (report.use[0].usd, len(pids(world, "billed"))) == (Decimal("0.20"), 2)
+
+
+async def test_a_stream_past_the_payload_limit_fails_its_call(store, executor):
+    limits = af.Limits(max_payload_bytes=40_000)
+    async with af.open_runtime(store, executor=executor, limits=limits) as runtime:
+        run = await runtime.run(flows.wordy)
+    assert (run.status, dict(run.outputs)) == ("accepted", {"too_many": "value.limit"})

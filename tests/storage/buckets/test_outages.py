@@ -100,3 +100,32 @@ async def test_an_outage_decides_nothing_and_loses_no_receipt(store, tmp_path, m
         assert not [file for file in (store / "spool").rglob("*") if file.is_file()]
     else:
         assert sql(store, "SELECT ref FROM payloads WHERE form = 0") == []
+
+
+@pytest.mark.parametrize("reader", ["contract", "reuse"])
+async def test_a_single_failed_read_decides_nothing(store, tmp_path, monkeypatch, reader):
+    class Blinking(Flaky):
+        def get(self, tenant, refs):
+            found = super().get(tenant, refs)
+            if any(b"Within 30 days." in data for data in found.values()) and not next(blinks, 1):
+                raise ConnectionError("no answer")
+            return found
+
+    @af.tool(effect="write", once_per=lambda: "only")
+    async def pay() -> str:
+        paid.append(1)
+        return "Within 30 days."
+
+    monkeypatch.setattr(RecentPayloads, "add", lambda *_: None)
+    dataset = af.Dataset("docs", version="1", hash="0" * 64, location="s3://docs")
+    flow, paid, blinks = af.Flow("shop", version="1", datasets=[dataset]), [], iter([])
+    if reader == "reuse":
+        flow.step(lambda: pay(), id="payment", tools=[pay])
+    else:
+        flow.step(lambda: [af.Passage.of("docs", "a", "Within 30 days.")], id="a", kind="retrieval")
+    async with af.open_runtime(store, payload_store=Blinking(tmp_path / "blobs")) as runtime:
+        assert (await runtime.run(flow)).status == "accepted"
+        blinks = iter([0])
+        run = await runtime.run(flow)
+        assert (run.status, run.failure.code) == ("interrupted", "payload.unavailable")
+        assert ((await runtime.resume(run.id, flow)).status, paid[1:]) == ("accepted", [])

@@ -41,7 +41,7 @@ async def keep(results, call, *arguments, **options):
 class Shop:
     """Its step waits at `before`, and then pays. The first payment waits at `inside`."""
 
-    def __init__(self, *, lands_first=False, **options):
+    def __init__(self, *, lands_first=False, result="paid", **options):
         self.before, self.inside = threading.Event(), threading.Event()
         self.entered, self.begun, self.paid, self.asked = [], [], [], []
         self.flow = af.Flow("shop")
@@ -57,7 +57,7 @@ class Shop:
             if len(self.begun) == 1:
                 await until(self.inside.is_set)
             self.paid += [n] * (not lands_first)
-            return "paid"
+            return result
 
         @self.flow.step(tools=[pay])
         async def payment(n: int) -> str:

@@ -171,7 +171,7 @@ async def test_an_outage_does_not_put_off_the_timeout_of_a_write(postgres_url):
 
 @pytest.mark.parametrize("recover", [False, True])
 async def test_with_no_timeout_a_person_decides_unless_a_late_receipt_comes(postgres_url, recover):
-    shop = Shop()
+    shop = Shop(result="paid with AKIA" + "IOSFODNN7EXAMPLB")
     shop.before.set()
     async with two_hosts(postgres_url, flows=[shop.flow], recover=recover) as (far, near, proxy):
         await far.start(shop.flow, {"n": 1}, run_id="a")
@@ -185,7 +185,8 @@ async def test_with_no_timeout_a_person_decides_unless_a_late_receipt_comes(post
         proxy.mend()
         shop.inside.set()
         run = await until_status(near, "a", "accepted")
-    assert (run.outputs["payment"], shop.begun) == ("paid", [1])
+    assert (run.outputs["payment"][:11], shop.begun) == ("paid with [", [1])
+    assert ["redacted from a result of pay" in str(each) for each in run.warnings] == [True]
 
 
 @pytest.mark.parametrize(("lands_first", "status"), [(True, "accepted"), (False, "waiting")])

@@ -7,6 +7,8 @@ import pytest
 from attrs import frozen
 
 import affidavit as af
+from affidavit.actors.planner.run import OwnedRun
+from affidavit.actors.verifier.actor import Verifier
 from tests.event_loops import in_virtual_time
 from tests.host.runtime.undo.travel import ALL, BACKWARDS, Travel, ask, fail
 
@@ -405,6 +407,28 @@ async def test_a_rejected_turn_is_undone_before_the_next_of_its_session_begins(r
     runs = [await runtime.start(flow, session="chat") for _ in range(2)]
     assert [(await runtime.wait(run.id)).status for run in runs] == ["rejected"] * 2
     assert travel.log == (ALL + BACKWARDS) * 2
+
+
+async def test_a_fork_that_arrives_during_arbitration_is_refused_if_undos_follow(
+    runtime, monkeypatch
+):
+    travel, decide, cancel = Travel(), Verifier._decide, OwnedRun.cancel
+    deciding, asked = anyio.Event(), anyio.Event()
+
+    async def decide_once_asked(*arguments):
+        deciding.set()
+        await asked.wait()
+        return await decide(*arguments)
+
+    monkeypatch.setattr(Verifier, "_decide", decide_once_asked)
+    monkeypatch.setattr(OwnedRun, "cancel", lambda *given: asked.set() or cancel(*given))
+    flow = travel.flow(policy=af.Policy(arbitration="quorum"))
+    flow.check(lambda trip: False, name="cheap", blocking=False)
+    run = await runtime.start(flow)
+    await deciding.wait()
+    with pytest.raises(af.Refusal, match="is running"):
+        await runtime.fork(run.id, flow)
+    assert ((await runtime.wait(run.id)).status, travel.log) == ("rejected", ALL + BACKWARDS)
 
 
 @pytest.mark.parametrize("bookings", [20, 100])
