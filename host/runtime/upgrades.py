@@ -1,10 +1,9 @@
 """Moving open runs to new code: a trial on a copy of each run, and then one commit."""
 
 import secrets
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
-import anyio
 from attrs import evolve
 
 from affidavit.actors.executors.call_site import callers_context
@@ -32,10 +31,10 @@ from affidavit.contracts.vocabulary import Mode, Status, Visibility
 from affidavit.flows.flow import Flow
 from affidavit.runtime import launcher, sessions
 from affidavit.runtime.reader import Reader, selection
+from affidavit.runtime.replays import for_each
 from affidavit.storage.protocols import ERASED
 
 _AT_ONCE = 16
-_PAGE = 256
 _TRIES = 3
 _MODES = (Mode.LIVE, Mode.UNSAFE)
 _OPEN = (Status.RUNNING, Status.WAITING, Status.INTERRUPTED)
@@ -54,8 +53,7 @@ async def upgrade(
     by = public_name(system.redactor(), "the name of who upgrades", by)
     program = await resolve(flow, reader.tenant, None, limits=system.settings.limits)
     upgrader = _Upgrader(system, reader, flow, program, by, check=check)
-    outcomes: dict[str, Refusal | None] = {}
-    places = anyio.Semaphore(_AT_ONCE)
+    outcomes: dict[str, Refusal | None] = dict.fromkeys(await _chosen(reader, flow.name, run_ids))
 
     async def upgrade_one(run_id: str) -> None:
         try:
@@ -65,35 +63,18 @@ async def upgrade(
                 raise
             # A copy, since a traceback would keep each refused run's record in memory.
             outcomes[run_id] = Refusal(refusal.code, refusal.message, refusal.problems)
-        finally:
-            places.release()
 
-    try:
-        async with anyio.create_task_group() as tasks:
-            async for run_id in _chosen(reader, flow.name, run_ids):
-                if run_id not in outcomes:
-                    outcomes[run_id] = None
-                    await places.acquire()
-                    tasks.start_soon(upgrade_one, run_id)
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
+    await for_each(list(outcomes), upgrade_one, _AT_ONCE)
     return outcomes
 
 
-async def _chosen(reader: Reader, name: str, run_ids: Iterable[str] | None) -> AsyncIterator[str]:
-    if run_ids is not None:
-        if not isinstance(run_ids, Iterable):
-            raise Refusal("option.invalid", f"run_ids is a list of ids, not {run_ids!r:.80}.")
-        given = [run_ids] if isinstance(run_ids, str) else run_ids
-        for run_id in [reader.checked_id(each) for each in given]:
-            yield run_id
-        return
-    wanted = evolve(selection(_OPEN, name, None, None, None), modes=tuple(map(str, _MODES)))
-    page = await reader.ids(wanted, limit=_PAGE)
-    while page:
-        for run_id in page:
-            yield run_id
-        page = await reader.ids(wanted, before=page[-1], limit=_PAGE) if len(page) == _PAGE else ()
+async def _chosen(reader: Reader, name: str, run_ids: Iterable[str] | None) -> Iterable[str]:
+    if run_ids is None:
+        wanted = selection(_OPEN, name, None, None, None)
+        return await reader.ids(evolve(wanted, modes=tuple(map(str, _MODES))), limit=None)
+    if not isinstance(run_ids, Iterable):
+        raise Refusal("option.invalid", f"run_ids is a list of ids, not {run_ids!r:.80}.")
+    return map(reader.checked_id, [run_ids] if isinstance(run_ids, str) else run_ids)
 
 
 class _Upgrader:

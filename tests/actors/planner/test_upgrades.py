@@ -163,7 +163,7 @@ async def test_the_old_plan_stays_in_the_record(runtime, shop, tmp_path):
 
 
 async def test_only_the_runs_whose_write_changes_are_refused(runtime, shop, monkeypatch):
-    monkeypatch.setattr("affidavit.runtime.upgrades._PAGE", 2)
+    monkeypatch.setattr("affidavit.runtime.upgrades._AT_ONCE", 2)
     runs = [await runtime.run(shop.flow(), {"bonus": n % 2}) for n in range(5)]
     outcomes = await runtime.upgrade(shop.flow("2"), by="ci")
     assert [outcomes.pop(run.id) is None for run in runs] == [True, False, True, False, True]
