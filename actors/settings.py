@@ -35,7 +35,8 @@ class Settings:
     grace_seconds: float
     settle_seconds: float = 10.0
     limits: Limits = field(factory=Limits)
-    look_up_secret: Callable[[str], str | None] = os.environ.get
+    look_up_secret: Callable[[str], str | None] = field(default=os.getenv, repr=False)
+    """The `repr` of `os.environ.get` has the whole environment."""
     redactor: Redactor = field(factory=Redactor)
     """What is masked from the start. Secrets that are looked up later add to it."""
     instruments: Instruments = field(factory=Instruments)

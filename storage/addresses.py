@@ -54,7 +54,13 @@ def place_of(store: str | os.PathLike[str] | Address | None) -> Path | Address:
     """With no `store`, that in `AFFIDAVIT_STORE`, or else `.affidavit`."""
     if isinstance(store, Address):
         return store
-    chosen = os.fspath(store or os.environ.get("AFFIDAVIT_STORE") or ".affidavit")
+    try:
+        return _place(os.fspath(store or os.environ.get("AFFIDAVIT_STORE") or ".affidavit"))
+    except Refusal as refusal:  # The frames below have the password among their locals.
+        raise refusal.with_traceback(None) from None
+
+
+def _place(chosen: str) -> Path | Address:
     text = quoted[2] if (quoted := _QUOTED.fullmatch(chosen.strip())) else chosen.strip()
     if (url := _URL.match(text)) is None:
         return _folder(chosen)

@@ -153,7 +153,7 @@ async def open_runtime(
         message = "recover=True has no flows. Give those whose runs it may take over as flows=."
         raise Refusal("option.invalid", message)
     place, lease_seconds = _place(store), _checked_lease(lease_seconds)
-    source = os.environ if secrets is None else secrets
+    source = os.getenv if secrets is None else secrets
     # Most of the environment is no secret, so a variable is masked only once it is used as one.
     given = source if isinstance(source, Mapping) and source is not os.environ else {}
     settings = Settings(

@@ -93,6 +93,16 @@ def test_a_mistyped_url_is_refused_without_its_password_and_makes_no_folder(mist
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("url", [URL, f"{URL}?schema=Bad", f"{URL}?bad=1", URL.replace("//", "")])
+def test_a_traceback_with_locals_shows_no_password_from_the_environment(url, monkeypatch):
+    monkeypatch.setenv("AFFIDAVIT_STORE", url)
+    with pytest.raises(af.Refusal) as refused, af.open_sync_runtime():
+        pass
+    below_this = refused.tb.tb_next
+    shown = traceback.TracebackException(af.Refusal, refused.value, below_this, capture_locals=True)
+    assert [line.split(" = ")[0] for line in shown.format() if SECRET in line] == []
+
+
 @pytest.mark.parametrize("name", ["postgres/store", "postgresql", "ana@shop/12:30", "host=a/runs"])
 def test_a_folder_is_not_taken_for_a_url(name):
     assert place_of(name) == Path(name).absolute()
