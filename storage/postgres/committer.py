@@ -73,6 +73,8 @@ class Committer:
         self.external: PayloadStore | None = None
         self.undelivered: set[str] = set()
         """The tenants whose blobs this host has left waiting for the payload store."""
+        self.last_us = 0
+        """The time of the last entry that this host has committed."""
         self._link, self._follower, self._lease, self._owned = link, follower, lease, owned
         self._add = link.sql(_ADD).encode()
         self._known: dict[RunKey, RunRows] = {}
@@ -101,6 +103,15 @@ class Committer:
         return answer is not None
 
     def commit(self, draft: Draft) -> bool:
+        is_made = False
+        try:
+            is_made = self._commit(draft)
+        finally:
+            if not is_made:  # It takes the draft's blobs for stored.
+                self._deduplicator = Deduplicator()
+        return is_made
+
+    def _commit(self, draft: Draft) -> bool:
         commit, self._begun = self._begun, None
         if commit is None:
             self._load(self._unknown_runs(draft.entries))
@@ -118,8 +129,6 @@ class Committer:
 
     def _finish(self, commit: _Commit) -> bool:
         is_made = self._link.retrying(lambda: self._try(commit))
-        if not is_made:
-            self._deduplicator = Deduplicator()
         if not is_made or commit.is_in_doubt:
             self._follower.news.quotas_changed = True
             self._follower.follow()
@@ -175,6 +184,7 @@ class Committer:
         assert commit.sent_at is not None
         seconds = time.perf_counter() - commit.sent_at
         self._average_seconds += (seconds - self._average_seconds) * _WEIGHT
+        self.last_us = commit.entries[-1].at_us if commit.entries else self.last_us
         base = self._follower.note_own(commit.entries, answer)
         for key, rows in commit.rows.items():
             if key not in commit.released:

@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from attrs import evolve, frozen
 
 from affidavit.contracts.names import REF_PATTERN
-from affidavit.storage.archive.parquet import scratch_folder
+from affidavit.storage.archive.parquet import remove_abandoned, scratch_folder
 from affidavit.storage.blobs import LARGEST_INLINE_BYTES, Blob, Form
 from affidavit.storage.disk import Disk
 from affidavit.storage.local.folder import Folder
@@ -119,10 +118,11 @@ def mirrored(
     `with_files` puts large blobs in `Mirror.files`, as a folder would. `with_head` is called in the
     snapshot that the head is read in, to copy what commits change. It may be called again.
     """
+    remove_abandoned()  # The copy of a host that was killed may hold what has since been erased.
     while True:
-        with TemporaryDirectory(prefix="affidavit-") as name, _database(Path(name)) as connection:
+        with scratch_folder() as scratch, _database(scratch) as connection:
             [(head, *strays)] = link.retrying(partial(_read_head, link, connection, with_head))
-            mirror = Mirror(connection, head, Path(name))
+            mirror = Mirror(connection, head, scratch)
             files = mirror.files if with_files else None
             connection.execute("INSERT INTO store VALUES (?)", [head["store"]])
             for table, its_strays in zip(_NUMBERED, strays, strict=True):

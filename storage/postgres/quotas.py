@@ -50,11 +50,12 @@ _USE = f"""
 """
 _PRUNE = """
     DELETE FROM affidavit.quota_use WHERE ctid = ANY(ARRAY(
-        SELECT ctid FROM affidavit.quota_use
+        SELECT ctid FROM affidavit.quota_use,
+            least($1, (extract(epoch FROM now()) * 1e6)::bigint) AS now_us
         WHERE quota NOT IN (SELECT id FROM affidavit.quotas) OR (
-            start_us > 0 AND start_us < $1 AND end_us + 2 * (end_us - start_us) < $1
+            start_us > 0 AND start_us < now_us AND end_us + 2 * (end_us - start_us) < now_us
         )
-        LIMIT $2 FOR UPDATE SKIP LOCKED
+        LIMIT $2 FOR UPDATE OF quota_use SKIP LOCKED
     )) RETURNING 1
 """
 _PRUNED_AT_ONCE = 20_000
@@ -66,9 +67,12 @@ def charge_from(row: Sequence[Any]) -> Charge:
     return charge._replace(tokens=int(row[4]), usd=int(row[5]), drawn_on=drawn_on)
 
 
-def prune(link: Link, before_us: int) -> bool:
-    """Forget some periods that had long ended by then, and removed quotas. True if more remain."""
-    return len(link.rows(_PRUNE, before_us, _PRUNED_AT_ONCE)) == _PRUNED_AT_ONCE
+def prune(link: Link, host_us: int) -> bool:
+    """Forget some periods that have long ended, and removed quotas. True if more remain.
+
+    The server's clock must agree, or a host whose own is ahead would refill every quota.
+    """
+    return len(link.rows(_PRUNE, host_us, _PRUNED_AT_ONCE)) == _PRUNED_AT_ONCE
 
 
 class QuotaQueries:

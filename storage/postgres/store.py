@@ -73,7 +73,6 @@ class PostgresStore(
         self._lease = Lease(Link(address), lease_seconds, self._follower, self.locks)
         self._committer = Committer(self._link, self._follower, self._lease, self.locks)
         self._letter_numbers = itertools.count(1)
-        self._last_us = 0
         self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
     def subscribe(self, kinds: Collection[str], nudge: Callable[[], None]) -> None:
@@ -103,7 +102,6 @@ class PostgresStore(
 
     def commit(self, draft: Draft) -> bool:
         self._check_writable()
-        self._last_us = draft.entries[-1].at_us if draft.entries else self._last_us
         return self._committer.commit(draft) or self._check_writable()
 
     def commit_briefly(self, draft: Draft) -> bool:
@@ -125,10 +123,10 @@ class PostgresStore(
 
     @property
     def has_idle_work(self) -> bool:
-        return time.monotonic() > self._prune_at and bool(self._last_us)
+        return time.monotonic() > self._prune_at and bool(self._committer.last_us)
 
     def do_idle_work(self) -> None:
-        if self.has_idle_work and not quotas.prune(self._link, self._last_us):
+        if self.has_idle_work and not quotas.prune(self._link, self._committer.last_us):
             self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
     def watch(self, runs: Collection[RunKey]) -> None:

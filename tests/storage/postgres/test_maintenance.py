@@ -1,5 +1,6 @@
 """Audit, SQL and backup of a store in PostgreSQL."""
 
+import shutil
 import tempfile
 
 import pytest
@@ -85,6 +86,16 @@ def test_a_copy_is_made_in_pages_and_leaves_no_file(filled, postgres_server, tmp
     with af.open_sync_runtime(copy.path) as runtime:
         assert (standing(runtime), runtime.audit(anchor)) == (before, report)
         assert runtime.confirm_restore(by="ops")
+
+
+def test_the_copy_that_a_killed_host_left_goes_with_the_next(postgres_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with opened_host(postgres_url) as store:
+        with mirror.mirrored(store._link) as copy:
+            assert store.audit(None).ok
+            shutil.copytree(copy.scratch, f"{copy.scratch}-killed")
+        assert store.audit(None).ok
+    assert [*tmp_path.iterdir()] == []
 
 
 def test_a_host_runs_resumes_and_replays_with_no_folder_of_its_own(
