@@ -8,7 +8,8 @@ import anyio
 from attrs import field, frozen
 
 from affidavit.contracts.labels import Labels, checked_labels
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.limits import MAX_LABELS
+from affidavit.contracts.names import MAX_NAME_LENGTH, checked_name
 from affidavit.contracts.payloads import Payload, storable
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal
@@ -56,14 +57,18 @@ def public_name(redactor: Redactor, what: str, name: object, *, forbidden: str =
 
 def public_labels(redactor: Redactor, labels: object, option: str = "labels") -> Labels:
     """Labels that go into an event, where each key and value is a `public_name`."""
-    for key, value in labels.items() if isinstance(labels, Mapping) else ():
-        _check_no_secret(redactor, "a label's key", key)
-        _check_no_secret(redactor, f"the value of label {key!r:.80}", value)
+    if isinstance(labels, Mapping) and len(labels) <= MAX_LABELS:
+        for key, value in labels.items():
+            _check_no_secret(redactor, "a label's key", key)
+            _check_no_secret(redactor, f"the value of label {key!r:.80}", value)
     return checked_labels(labels, option)
 
 
 def _check_no_secret(redactor: Redactor, what: str, name: object) -> None:
     """It comes before the other checks, whose refusals quote the name."""
+    if isinstance(name, str) and len(name) > MAX_NAME_LENGTH:  # Not searched, so not quoted.
+        advice = f"Use 1 to {MAX_NAME_LENGTH} printable characters"
+        raise Refusal("name.invalid", f"{len(name):,} characters can't be {what}. {advice}.")
     if isinstance(name, str) and (rules := redactor.redact_text(storable(name))[1]):
         raise Refusal("name.invalid", f"A secret ({rules[0]}) can't be part of {what}.")
 

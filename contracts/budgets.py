@@ -1,6 +1,6 @@
 """Limits, costs and retry schedules, as users declare them."""
 
-import math
+import sys
 from decimal import Decimal, InvalidOperation
 from enum import StrEnum
 from typing import Any
@@ -25,7 +25,7 @@ LONGEST_LABEL = 200
 
 
 def _invalid(name: str, value: object, wanted: str) -> Refusal:
-    return Refusal("budget.invalid", f"{name}={value!r} is not valid. Give {wanted}.")
+    return Refusal("budget.invalid", f"{name}={value!r:.80} is not valid. Give {wanted}.")
 
 
 def _dollars(value: Decimal | str | int | None) -> Decimal | None:
@@ -58,7 +58,8 @@ def _label(_: object, attribute: "Attribute[Any]", value: object) -> None:
 
 
 def checked_seconds(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+    most = sys.float_info.max
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= most:
         raise _invalid(name, value, "a finite number of zero or more")
     return float(value)
 

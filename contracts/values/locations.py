@@ -122,7 +122,8 @@ def covers(pattern: Pattern, place: Sequence[object]) -> bool:
 
 def _matches(part: _Name | str | int, key: object) -> bool:
     if not isinstance(part, _Name):
-        return type(part) is type(key) and part == key
+        # A report writes a key as Python does, with its backslashes and line breaks escaped.
+        return type(part) is type(key) and part in (key, repr(key)[1:-1])
     if part == _ANY_PART:
         return True
     return isinstance(key, str) and fnmatchcase(key, part.text.replace("?", "[?]"))

@@ -75,7 +75,10 @@ class SyncRuntime:
         return self._runtime.damage
 
     def for_tenant(self, tenant: str) -> Self:
-        return type(self)(self._portal, self._runtime.for_tenant(tenant))
+        async def on_its_loop() -> Runtime:
+            return self._runtime.for_tenant(tenant)
+
+        return type(self)(self._portal, self._portal.call(on_its_loop))
 
     plan = _blocking(Runtime.plan)
     run = _blocking(Runtime.run)

@@ -28,6 +28,24 @@ _MORE_NAMES = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "pat
 """With one of these, a schema takes arguments that its own `properties` don't list."""
 
 
+_READABLE = Draft202012Validator(
+    {
+        "properties": {
+            "$schema": {"type": "string"},
+            "$id": {"type": "string"},
+            "required": {"type": ["array", "null"], "items": {"type": "string"}},
+            # PHP writes an empty object as a list.
+            "properties": {"anyOf": [{"type": ["object", "null"]}, {"const": []}]},
+        }
+    }
+)
+"""What a signature needs of a schema. Many servers' are invalid further in, and work."""
+
+
+def unreadable_part(schema: Mapping[str, Any]) -> str | None:
+    return next((str(error.path[0]) for error in _READABLE.iter_errors(schema)), None)
+
+
 class _Omitted:
     def __repr__(self) -> str:
         return "<omitted>"
@@ -89,8 +107,8 @@ class Parameters:
 
     def problem(self, value: Any, schema: Any = None) -> str | None:
         """Why `value` doesn't fit the whole schema, or the given part of it."""
-        validator = self._validator if schema is None else self._validator.evolve(schema=schema)
         try:
+            validator = self._validator if schema is None else self._validator.evolve(schema=schema)
             error = next(validator.iter_errors(value), None)
         except Exception:  # Such as a remote `$ref`, or a pattern that Python can't read.
             return None

@@ -18,7 +18,7 @@ from affidavit.contracts.values.codec import encode
 from affidavit.contracts.values.jsontext import digest
 from affidavit.contracts.vocabulary import Effect
 from affidavit.flows.tools import tool
-from affidavit.integrations.mcp.parameters import Parameters
+from affidavit.integrations.mcp.parameters import Parameters, unreadable_part
 from affidavit.integrations.own_tools import identified_by, tool_of
 
 Server: TypeAlias = Any
@@ -164,6 +164,12 @@ def _options(
 
 
 def _governed(listed: Tool, server: Server, options: Mapping[str, Any]) -> ServerTool:
+    if part := unreadable_part(listed.input_schema):
+        raise Refusal(
+            "tool.invalid",
+            f"The input schema of MCP tool {listed.name!r:.80} has a {part!r} that is not valid. "
+            "Mend it in the server, or leave the tool out with only=.",
+        )
     parameters = Parameters(listed.input_schema)
 
     # This function's text is part of each plan's identity, so it does nothing but delegate.
