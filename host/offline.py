@@ -1,6 +1,6 @@
 """Opening and replaying a run that came without its store, from a packet or an archive."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from itertools import dropwhile
 from pathlib import Path
@@ -17,15 +17,17 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.events import Cited, StepStarted
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
+from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.values.placeholders import withheld_bytes
 from affidavit.contracts.verdicts.reports import ReplayReport
+from affidavit.defaults import PACKET_BYTES
+from affidavit.flows.backends import last_backend
 from affidavit.flows.flow import Flow
 from affidavit.packets.bundle import Chain, RunBundle, refs_of
-from affidavit.packets.container import MAX_BYTES, FilePath
+from affidavit.packets.container import FilePath
 from affidavit.packets.signatures import Key
 from affidavit.packets.verification import read_packet
 from affidavit.runtime.reader import Reader
-from affidavit.runtime.replays import uncertifiable
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.startup import open_runtime
 from affidavit.storage.archive import audit
@@ -44,10 +46,20 @@ async def _open_copy(
     options: Mapping[str, Any],
 ) -> AsyncIterator[Runtime]:
     """A runtime on a temporary store that holds just this run."""
+    if options.get("flows"):  # It would wake the run, if that was due when it was exported.
+        raise _readonly()
     with TemporaryDirectory(prefix="affidavit-packet-") as folder:
         await anyio.to_thread.run_sync(_load, Path(folder), bundle)
         async with open_runtime(folder, tenant=bundle.run.tenant, **options) as runtime:
             yield _CopyRuntime(runtime, bundle, withheld, erased)
+
+
+def _readonly() -> Refusal:
+    return Refusal(
+        "packet.readonly",
+        "A run from a packet or an archive can only be read and replayed: going on from a copy "
+        "could repeat a write that the run has made since. Use its own store.",
+    )
 
 
 def _load(folder: Path, bundle: RunBundle) -> None:
@@ -61,9 +73,18 @@ def _load(folder: Path, bundle: RunBundle) -> None:
 class _CopyReader(Reader):
     """Gives a placeholder for each payload that the packet came without."""
 
-    def __init__(self, system: System, tenant: str, absent: Mapping[Ref, bytes]) -> None:
+    def __init__(
+        self,
+        system: System,
+        tenant: str,
+        absent: Mapping[Ref, bytes],
+        gaps: Mapping[str, Sequence[str]],
+    ) -> None:
         super().__init__(system, tenant)
-        self._absent = absent
+        self._absent, self._gaps = absent, gaps
+
+    def gaps(self, run_id: str) -> Sequence[str]:
+        return self._gaps.get(run_id, ())
 
     async def payloads(
         self, refs: Iterable[Ref], *, from_disk: bool = False
@@ -90,28 +111,20 @@ class _CopyRuntime(Runtime):
         self._absent |= dict.fromkeys(erased, withheld_bytes("erased"))
         fates = dict.fromkeys(withheld, "withheld from the packet")
         fates |= dict.fromkeys(erased, "erased")
-        gaps = [ref for ref in refs_of(bundle.chains[:1]) if ref in fates]
-        self._gaps = [f"Payload {ref} was {fates[ref]}" for ref in gaps]
-        self._gaps += [
-            f"A step cited artifact {source}, whose run is not in the packet"
-            for source in _cited_elsewhere(bundle.chains[0])
-            if all(chain.record.run_id != split_id(source)[0] for chain in bundle.chains)
-        ]
+        held = {chain.record.run_id for chain in bundle.chains}
+
+        def gaps_of(chain: Chain) -> Iterator[str]:
+            yield from (f"Payload {r} was {fates[r]}" for r in refs_of([chain]) if r in fates)
+            for source in _cited_elsewhere(chain):
+                if split_id(source)[0] not in held:
+                    yield f"A step cited artifact {source}, whose run is not in the packet"
+
+        self._gaps = {chain.record.run_id: list(gaps_of(chain)) for chain in bundle.chains}
 
     def _reader(self, tenant: str | None, *, to_write: bool = False) -> Reader:
         if to_write:
-            raise Refusal(
-                "packet.readonly",
-                "A run from a packet or an archive can only be read and replayed: going on "
-                "from a copy could repeat a write that the run has made since. Use its own store.",
-            )
-        return _CopyReader(self._system, super()._reader(tenant).tenant, self._absent)
-
-    async def replay(self, run_id: str, flow: Flow, **options: Any) -> ReplayReport:
-        if not self._gaps:
-            return await super().replay(run_id, flow, **options)
-        await self._reader(options.get("tenant")).stored_run(run_id)
-        return uncertifiable(run_id, self._gaps)
+            raise _readonly()
+        return _CopyReader(self._system, super()._reader(tenant).tenant, self._absent, self._gaps)
 
 
 def _cited_elsewhere(chain: Chain) -> list[str]:
@@ -162,22 +175,22 @@ def _fetch(bucket: Bucket, tenant: str, name: str) -> tuple[RunBundle, set[Ref]]
                 payloads[ref] = data
 
     with reaching(bucket):
-        ledger, batch, run_id = find(bucket, tenant, name)
-        take(checked_contents(ledger, batch), run_id)
+        index, batch, run_id = find(bucket, tenant, name)
+        take(checked_contents(index, batch), run_id)
         for cited in {split_id(source)[0] for source in _cited_elsewhere(chains[0])}:
-            if other := batch_with(ledger, cited, ledger.length()):
-                take(checked_contents(ledger, other), cited)
+            if other := batch_with(index, cited, index.length()):
+                take(checked_contents(index, other), cited)
     return RunBundle(tuple(chains), payloads), set(refs_of(chains)) - payloads.keys()
 
 
 @asynccontextmanager
 async def open_packet(
-    path: FilePath, *, key: Key | None = None, max_bytes: int = MAX_BYTES, **options: Any
+    path: FilePath, *, key: Key | None = None, max_bytes: int = PACKET_BYTES, **options: Any
 ) -> AsyncIterator[tuple[Runtime, str]]:
     """A runtime that can read and replay the packet's run, and that run's id.
 
     A packet that doesn't verify is refused before anything is loaded. `options` are those of
-    `open_runtime`. However the block ends, the temporary store is removed.
+    `open_runtime`, less `flows`. However the block ends, the temporary store is removed.
     """
     verified = await anyio.to_thread.run_sync(read_packet, path, key, max_bytes)
     bundle, contents = verified.bundle, verified.report.contents
@@ -192,11 +205,12 @@ async def open_packet(
 
 
 def recorded_backend(
-    path: FilePath, key: Key | None = None, max_bytes: int = MAX_BYTES
+    path: FilePath, key: Key | None = None, max_bytes: int = PACKET_BYTES
 ) -> str | None:
-    """The event loop that the packet's run began on, if it verifies and says. It blocks."""
+    """The event loop for the packet's run, if it verifies and says. It blocks."""
     bundle = read_packet(path, key, max_bytes).bundle
-    return None if bundle is None else bundle.chains[0].record.started.backend
+    entries = bundle.chains[0].entries if bundle else ()
+    return last_backend((entry.kind, loads(entry.body)) for entry in entries)
 
 
 async def replay_packet(
@@ -204,7 +218,7 @@ async def replay_packet(
     flow: Flow,
     *,
     key: Key | None = None,
-    max_bytes: int = MAX_BYTES,
+    max_bytes: int = PACKET_BYTES,
     **options: Any,
 ) -> ReplayReport:
     """Verify a packet and replay its run. `options` are those of `Runtime.replay`.

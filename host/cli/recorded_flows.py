@@ -14,9 +14,8 @@ from attrs import frozen
 import affidavit as af
 from affidavit.cli.invocation import Invocation
 from affidavit.contracts.names import CHILD_MARK
-from affidavit.contracts.record.events import RunResumed, RunStarted
 from affidavit.contracts.refusals import Refusal
-from affidavit.defaults import BACKENDS
+from affidavit.flows.backends import last_backend
 
 _ORIGIN = re.compile(r"(?P<manifest>/[^\0]*\.(?ai:toml|json))|(?P<module>/[^\0]*\.py)(:\w+)?")
 
@@ -47,25 +46,18 @@ async def read_recorded(runtime: af.Runtime, run_id: str, target: str | None) ->
 
 
 async def recorded_backend(runtime: af.Runtime, run_id: str) -> str | None:
-    """The loop that the run was last on, or the other one if its code couldn't run there.
-
-    `None` if the run doesn't say, or can't be read: whatever executes it will tell why.
-    """
-    run_id, first, backend = run_id.partition(CHILD_MARK)[0], None, None
+    """`None` if the run doesn't say, or can't be read: whatever executes it will tell why."""
+    run_id, seen = run_id.partition(CHILD_MARK)[0], []
     try:
         is_live = (await runtime.get(run_id)).status == "running"
         async with aclosing(runtime.follow(run_id)) as events:
             async for event in events:
-                if event.kind in (RunStarted.kind, RunResumed.kind):
-                    backend = event.body.get("backend") or first
-                    first = first or (backend if event.kind == RunStarted.kind else None)
-                elif (event.body.get("stop") or {}).get("code") == "backend.mismatch" and backend:
-                    (backend,) = set(BACKENDS) - {backend}
-                if is_live:
+                seen.append((event.kind, event.body))
+                if is_live:  # Following it would last until it stops.
                     break
+        return last_backend(seen)
     except (Refusal, AttributeError, KeyError, TypeError, ValueError):  # It may have been edited.
         return None
-    return backend if backend in BACKENDS else None
 
 
 def flow_of(invocation: Invocation, recorded: Recorded, target: str | None) -> af.Flow:

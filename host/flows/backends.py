@@ -1,18 +1,35 @@
-"""Which event loop a flow gets when no one has chosen: trio, unless its code points to asyncio."""
+"""Which event loop to use when no one has chosen: a run's own, or what a flow's code points to."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 from affidavit.actors.resolution import checked_flow
+from affidavit.contracts.record.events import RunResumed, RunStarted
 from affidavit.defaults import BACKENDS
 from affidavit.flows.flow import Flow
 from affidavit.flows.sources import imported_among, innermost, is_installed
 
 Scope: TypeAlias = dict[str, Any]
 """A module's globals."""
+
+
+def last_backend(events: Iterable[tuple[str, Mapping[str, Any]]]) -> str | None:
+    """The loop that a run was last on, or the other one if its code couldn't run there.
+
+    `events` are its kinds and bodies. One of format 1 names no loop until it is resumed.
+    """
+    first = backend = None
+    for kind, body in events:
+        if kind == RunStarted.kind:
+            first = backend = body.get("backend")
+        elif kind == RunResumed.kind:
+            backend = body.get("backend") or first
+        elif backend and (body.get("stop") or {}).get("code") == "backend.mismatch":
+            backend = "asyncio" if backend == "trio" else "trio"
+    return backend if backend in BACKENDS else None
 
 
 def default_backend(*flows: Flow) -> str:

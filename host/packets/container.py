@@ -22,9 +22,8 @@ ENTRIES = "entries.jsonl"
 GROUPS = "groups.json"
 ATTESTATION = "attestation.json"
 PAYLOADS = "payloads/"
-MAX_BYTES = PACKET_BYTES
 MAX_MEMBERS = 1_000_000
-"""It grows in step with a `max_bytes` that is above `MAX_BYTES`."""
+"""It grows in step with a `max_bytes` that is above `PACKET_BYTES`."""
 _LISTED = b"PK\x01\x02"
 """What each member's place in a ZIP's listing starts with."""
 _MOST_HEADER_BYTES = 512
@@ -104,10 +103,11 @@ def _past_limit(path: Path, what: str, limit: int) -> Refusal:
 
 
 def _check_file(path: Path, max_bytes: int) -> None:
-    """Refuse a file with too many members before zipfile reads its listing. // zipfile holds the
-    whole listing at ten times its size, whatever count the file states.
+    """Refuse a file with too many members before zipfile reads its listing.
+
+    zipfile holds the whole listing at ten times its size, whatever count the file states.
     """
-    most = max(MAX_MEMBERS, MAX_MEMBERS * max_bytes // MAX_BYTES)
+    most = max(MAX_MEMBERS, MAX_MEMBERS * max_bytes // PACKET_BYTES)
     if (size := path.stat().st_size) > max_bytes + most * _MOST_HEADER_BYTES:
         raise _past_limit(path, f"has {size:,} bytes", max_bytes)
     members, tail = 0, b""

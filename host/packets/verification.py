@@ -8,6 +8,7 @@ from attrs import frozen
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import Json
+from affidavit.defaults import PACKET_BYTES
 from affidavit.packets import consistency
 from affidavit.packets.bundle import RunBundle, chains_of
 from affidavit.packets.container import (
@@ -15,7 +16,6 @@ from affidavit.packets.container import (
     ENTRIES,
     GROUPS,
     INDEX,
-    MAX_BYTES,
     FilePath,
     checked_path,
     read_members,
@@ -67,7 +67,7 @@ class Verified:
 
 
 def verify_packet(
-    path: FilePath, *, key: Key | None = None, max_bytes: int = MAX_BYTES
+    path: FilePath, *, key: Key | None = None, max_bytes: int = PACKET_BYTES
 ) -> PacketReport:
     """Check a packet. With a public `key`, it must have been signed by that key.
 

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import define, evolve
 
 from affidavit.actors.system import System
-from affidavit.contracts.limits import moment
+from affidavit.contracts.limits import checked_count, moment
 from affidavit.contracts.payloads import shown
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
@@ -34,6 +34,7 @@ class _Call:
 async def follow(
     system: System, reader: Reader, run_id: str, after: int
 ) -> AsyncGenerator[RunEvent, None]:
+    checked_count("after", after, least=0)
     follower, stored, seq = _Follower(reader), await reader.stored_run(run_id), 0
     while True:
         for entry in stored.entries:
@@ -61,6 +62,8 @@ class _Follower:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
         self._calls: dict[str, _Call] = {}
+        self._streams: dict[str, list[str]] = {}
+        """By step, the ids of the calls that have given chunks since it last started."""
         self._visibility: dict[str, str] = {}
 
     async def read(self, entry: Entry) -> list[RunEvent]:
@@ -79,9 +82,7 @@ class _Follower:
         )
         if entry.kind == e.StepStarted.kind:
             self._visibility[body["step"]] = body.get("visibility", Visibility.OPERATOR)
-            cut = [
-                i for i, other in self._calls.items() if other.given and other.step == body["step"]
-            ]
+            cut = dict.fromkeys(self._streams.pop(body["step"], ()))
             return [*(n for i in cut for n in self._replace(event, i)), event]
         if call is None:
             return [event]
@@ -113,6 +114,8 @@ class _Follower:
         if not isinstance(chunks, list):
             return []
         new = list(enumerate(chunks, first))[max(0, call.given - first) :]
+        if not call.given:
+            self._streams.setdefault(call.step, []).append(call_id)
         call.given = max(call.given, first + len(chunks))
         label = {"id": call_id, "attempt": call.attempt}
         return [

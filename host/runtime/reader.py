@@ -166,6 +166,10 @@ class Reader:
             erased += [ref for ref in page if found.get(ref) == ERASED]
         return lost, erased
 
+    def gaps(self, run_id: str) -> Sequence[str]:
+        """What a replay of the run needs, and a copy of it came without. A store lacks nothing."""
+        return ()
+
     async def check_payloads(self, record: Record) -> None:
         """Refuse to report a stored run as accepted if one of its payloads is lost."""
         if record.status is Status.ACCEPTED and (

@@ -101,6 +101,8 @@ class Replayer:
     async def _audited(self, run_id: str) -> tuple[Record | None, list[str]]:
         """A run's record, and all that keeps it from being evidence."""
         stored = await self._reader.stored_run(run_id)
+        if gaps := self._reader.gaps(run_id):
+            return None, list(gaps)
         try:
             source = folded(stored).record
             refs = [ref for entry in stored.entries for ref in refs_in(entry.body)]

@@ -21,6 +21,7 @@ from affidavit.contracts.results import Run
 from affidavit.contracts.secrets.editions import LATEST_EDITION
 from affidavit.contracts.vocabulary import Status
 from affidavit.flows.flow import Flow
+from affidavit.flows.tools import one_or_several
 from affidavit.runtime import launcher
 from affidavit.runtime.modes import ModeOptions, checked_mode
 from affidavit.runtime.reader import Reader, folded
@@ -136,6 +137,11 @@ async def resume(system: System, reader: Reader, run_id: str, flow: Flow, *, wai
     await reader.check_payloads(record)
     same = record.started.flow.fingerprint == program.plan.fingerprint
     return await reader.current_run(record, program if same else None)
+
+
+def flows_in(given: Flow | Iterable[Flow]) -> list[Flow]:
+    """One flow or several, read once."""
+    return [checked_flow(flow) for flow in one_or_several(given)]
 
 
 async def resume_all(

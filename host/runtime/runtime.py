@@ -6,6 +6,7 @@ Each method settles whose runs are meant, and hands the work to a module beside 
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from copy import copy
 from datetime import datetime
 from functools import partial
 from typing import Any, Self
@@ -53,6 +54,7 @@ from affidavit.runtime import (
     judgments,
     maintenance,
     quotas,
+    reminders,
     replays,
     runs,
     sessions,
@@ -91,7 +93,9 @@ class Runtime:
 
     def for_tenant(self, tenant: str) -> Self:
         """This runtime, with `tenant` for its own. It is open for as long as this one is."""
-        return type(self)(self._system, self._reader(tenant).tenant)
+        other = copy(self)
+        other._tenant = self._reader(tenant).tenant
+        return other
 
     # Running flows
 
@@ -172,9 +176,9 @@ class Runtime:
 
         A run that is refused, say for a changed plan, gives its refusal and stops no other.
         """
-        flows = [flows] if isinstance(flows, Flow) else list(flows)
+        flows = runs.flows_in(flows)
         names = tuple(flow.name for flow in flows)
-        await sessions.remind_all(self._system, self._reader(tenant).tenant, names)
+        await reminders.remind_all(self._system, self._reader(tenant).tenant, names)
         open_runs = await self.runs(status=(Status.INTERRUPTED, Status.WAITING), tenant=tenant)
         resume = partial(self.resume if wait else self.start_resume, tenant=tenant)
         return await runs.resume_all(

@@ -24,6 +24,7 @@ from affidavit.extras import needs
 from affidavit.flows.flow import Flow
 from affidavit.runtime.notifier import Notifier, Notify
 from affidavit.runtime.portal import check_unpatched
+from affidavit.runtime.runs import flows_in
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.waker import Waker
 from affidavit.storage import moving
@@ -38,6 +39,8 @@ from affidavit.workers.protocol import WorkerBackend
 StorePath: TypeAlias = str | os.PathLike[str] | Address
 Secrets: TypeAlias = Mapping[str, str] | Callable[[str], str | None]
 _LEASES = 1, 3600
+_SECRETS = "a dict by name, or a function of the name"
+_PAYLOAD_STORES = "an af.FolderPayloadStore, an af.S3PayloadStore or another af.PayloadStore"
 
 
 def _place(store: StorePath | None) -> Path | Address:
@@ -136,19 +139,20 @@ async def open_runtime(
     Steps and tools that are marked `remote` go to the `executor`. Without one they run here.
     """
     check_unpatched()
-    if not isinstance(grant, Grant | None):
-        raise Refusal("option.invalid", f"grant={grant!r:.80} is not valid. Give an af.Grant.")
-    if not isinstance(executor, WorkerBackend | None):
-        message = f"executor={executor!r:.80} is not valid. Give an af.RayExecutor."
-        raise Refusal("option.invalid", message)
-    if not (notify is None or callable(notify)):
-        message = f"notify={notify!r:.80} is not valid. Give a function that takes an af.Notice."
-        raise Refusal("option.invalid", message)
-    registered = [flows] if isinstance(flows, Flow) else list(flows)
-    if not isinstance(recover, bool):
-        raise Refusal(
-            "option.invalid", f"recover={recover!r:.80} is not valid. Give True or False."
-        )
+    is_payload_store = hasattr(payload_store, "put") or hasattr(payload_store, "for_store")
+    for name, value, is_valid, wanted in (
+        ("grant", grant, isinstance(grant, Grant), "an af.Grant"),
+        ("executor", executor, isinstance(executor, WorkerBackend), "an af.RayExecutor"),
+        ("notify", notify, callable(notify), "a function that takes an af.Notice"),
+        ("recover", recover, isinstance(recover, bool), "True or False"),
+        ("secrets", secrets, isinstance(secrets, Mapping) or callable(secrets), _SECRETS),
+        ("payload_store", payload_store, is_payload_store, _PAYLOAD_STORES),
+    ):
+        if value is not None and not is_valid:
+            # Not the value itself, which may be a secret or a URL with one.
+            message = f"{name}= can't be of type {type(value).__name__}. Give {wanted}."
+            raise Refusal("option.invalid", message)
+    registered = flows_in(flows)
     if recover and not registered:
         message = "recover=True has no flows. Give those whose runs it may take over as flows=."
         raise Refusal("option.invalid", message)

@@ -24,6 +24,7 @@ from affidavit.flows.backends import default_backend
 from affidavit.flows.flow import Flow
 from affidavit.runtime.notifier import Notify
 from affidavit.runtime.portal import Portal, open_portal, run_to_end, running_backend
+from affidavit.runtime.runs import flows_in
 from affidavit.runtime.runtime import Runtime
 from affidavit.runtime.startup import Secrets, StorePath, open_runtime
 from affidavit.storage.protocols import PayloadStore
@@ -173,8 +174,7 @@ def open_sync_runtime(
     Leaving the block, by Ctrl-C too, leaves runs in flight `interrupted` and ends the thread.
     """
     if backend is None:
-        flows = options.get("flows", ())
-        options["flows"] = [flows] if isinstance(flows, Flow) else list(flows)
+        options["flows"] = flows_in(options.get("flows", ()))
         backend = default_backend(*options["flows"])
     with open_portal(backend) as portal, portal.entered(open_runtime(store, **options)) as runtime:
         yield SyncRuntime(portal, runtime)

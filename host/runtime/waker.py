@@ -15,7 +15,7 @@ from affidavit.actors.executors.call_site import callers_context
 from affidavit.actors.instruments import log
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail.channels import Reply
-from affidavit.actors.resolution import checked_flow, resolve
+from affidavit.actors.resolution import resolve
 from affidavit.actors.system import HANDOVER_SECONDS, System
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.plans.program import Program
@@ -26,7 +26,7 @@ from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.summaries.listings import DueSelection
 from affidavit.flows.flow import Flow
-from affidavit.runtime import sessions
+from affidavit.runtime import reminders
 from affidavit.runtime.alarm import Alarm
 from affidavit.runtime.reader import Reader
 from affidavit.runtime.recovery import Recovery, was_warned
@@ -54,7 +54,7 @@ class Waker:
         """`tenants` are those that it serves, or `None` for all."""
         self._system = system
         self._tenants = tenants
-        self._by_plan = {checked_flow(flow).program().plan.fingerprint: flow for flow in flows}
+        self._by_plan = {flow.program().plan.fingerprint: flow for flow in flows}
         self._by_name = {flow.name: flow for flow in reversed(self._by_plan.values())}
         self._context = callers_context()
         self._recovers = recover
@@ -120,7 +120,7 @@ class Waker:
         # The clock may have gone back.
         wanted = evolve(wanted, seen_us=min(wanted.seen_us, now_us))
         if not wanted.other_plans:  # In case a signal's sender died before it could.
-            self._note_refused(await sessions.remind(self._system, self._tenants), alarm)
+            self._note_refused(await reminders.remind(self._system, self._tenants), alarm)
         end, page = await self._system.query(Queries.due_runs, wanted, (-1, 0), _PAGE)
         while page:
             for due_us, _, tenant, run_id in page:
@@ -134,7 +134,7 @@ class Waker:
             _, page = await self._system.query(Queries.due_runs, wanted, page[-1][:2], _PAGE)
         if not wanted.other_plans:  # Last, so that no more are made due than get started.
             flows = tuple(self._by_name)
-            refused, next_us = await sessions.remind_of_room(self._system, self._tenants, flows)
+            refused, next_us = await reminders.remind_of_room(self._system, self._tenants, flows)
             self._note_refused(refused, alarm)
             if next_us is not None:
                 alarm.set(next_us)
@@ -202,10 +202,10 @@ class Waker:
             if reminded or not (run.session or is_blocked):
                 return False
             if is_blocked:
-                await sessions.remind_if_unblocked(self._system, key, tuple(self._by_name))
+                await reminders.remind_if_unblocked(self._system, key, tuple(self._by_name))
             # It may have parked just as its session was signalled, and a sweep has yet to see that.
             if run.session is not None:
-                await sessions.remind(self._system, (tenant,), run.session)
+                await reminders.remind(self._system, (tenant,), run.session)
             return await self._wake(key, reminded=True)
         program = await resolve(flow, tenant, None, limits=settings.limits)
         if is_abandoned and was_warned(stored.entries, run.fingerprint, program.plan):

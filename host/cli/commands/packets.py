@@ -8,7 +8,7 @@ from affidavit.cli.exits import exit_if
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.terminal import line, moment, spaced, status_word
 from affidavit.contracts.phrases import counted
-from affidavit.packets.container import MAX_BYTES
+from affidavit.defaults import PACKET_BYTES
 from affidavit.packets.results import ExportReport, Link, PacketContents, PacketReport, Signature
 from affidavit.packets.verification import verify_packet
 
@@ -30,7 +30,7 @@ def export_view(report: ExportReport) -> Iterator[Text]:
         yield Text(f"  Signed with key {contents.signer}.")
     else:
         yield Text("  Not signed, so a rewrite of the whole packet would go unseen. See --key.")
-    if report.unpacked_bytes > MAX_BYTES:
+    if report.unpacked_bytes > PACKET_BYTES:
         yield Text(f"  It is large: verify it with --max-bytes {report.unpacked_bytes}.", "yellow")
 
 

@@ -9,6 +9,7 @@ import pytest
 import affidavit as af
 from tests.actors.planner.test_upgrades import Shop, refusal_of, two_steps, upgraded
 from tests.event_loops import in_virtual_time
+from tests.host.packets import independent
 from tests.waiting import until_run
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -198,6 +199,7 @@ async def test_a_packet_has_both_plans_and_erasure_takes_them(runtime, shop, car
     run, new = await runtime.run(shop.flow()), shop.flow("2", prompts=["b"])
     await carry_on(runtime, await upgraded(runtime, run, new), new)
     await runtime.export(run.id, tmp_path / "run.zip")
+    assert independent.verify(tmp_path / "run.zip") == "accepted"
     async with af.open_packet(tmp_path / "run.zip") as (packed, run_id):
         assert (await packed.replay(run_id, new)).verdict == "acceptable_with_warnings"
     await runtime.erase(run_id=run.id, by="ops")

@@ -131,6 +131,10 @@ def _groups(index, run, linked, payloads):
         return {"run_id": record[0]["run_id"], "decision": decision, "policy": policy}
 
     started, sealed = run[0]["event"], _last(run, "run.sealed")
+    for upgrade in (entry["event"] for entry in run if entry["kind"] == "flow.upgraded"):
+        if not upgrade["flow"]:
+            new = {**started, "flow": upgrade["admission"], "origin": upgrade.get("origin")}
+            started = {key: value for key, value in new.items() if value is not None}
     flow, plan = started["flow"], stored(started["flow"]["plan"])
     turn = _last(run, "run.paused", "run.resumed", "run.sealed") or {}
     return {

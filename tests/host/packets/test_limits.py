@@ -92,4 +92,4 @@ def test_raising_max_bytes_allows_more_members(made, monkeypatch):
     monkeypatch.setattr(container, "MAX_MEMBERS", 5)
     with pytest.raises(af.Refusal, match="members, past the limit of 5"):
         af.verify_packet(made.accepted)
-    assert af.verify_packet(made.accepted, max_bytes=20 * container.MAX_BYTES).ok
+    assert af.verify_packet(made.accepted, max_bytes=20 * container.PACKET_BYTES).ok

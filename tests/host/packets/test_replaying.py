@@ -65,17 +65,31 @@ async def test_an_open_run_cannot_go_on_from_its_packet(made):
     flow = refund_flow(made.notes, sent)
     async with af.open_packet(made.waiting) as (runtime, run_id):
         assert (await runtime.get(run_id)).status == "waiting"
+        same = runtime.for_tenant("default")
         for attempt in (
             lambda: runtime.approve(run_id, by="ops"),
             lambda: runtime.resume(run_id, flow),
             lambda: runtime.fork(run_id, flow),
             lambda: runtime.run(flow, {"cents": 5}),
+            lambda: same.resume(run_id, flow),
         ):
             with pytest.raises(af.Refusal) as caught:
                 await attempt()
             assert caught.value.code == "packet.readonly"
         assert (await runtime.replay(run_id, flow)).verdict == "non_certifiable"
     assert sent == []
+
+
+async def test_a_run_that_is_due_is_not_woken_in_its_packet(made, copy, out):
+    sent = []
+    flow = refund_flow(made.notes, sent)
+    async with af.open_runtime(copy) as runtime:
+        await runtime.approve("waiting", by="ops")
+        await runtime.export("waiting", out)
+    with pytest.raises(af.Refusal) as caught:
+        async with af.open_packet(out, flows=[flow]) as (runtime, run_id):
+            await runtime.wait(run_id)
+    assert (caught.value.code, sent) == ("packet.readonly", [])
 
 
 @pytest.mark.parametrize(("cites", "verdict"), [(False, "acceptable"), (True, "non_certifiable")])
@@ -91,6 +105,8 @@ async def test_a_replay_that_needs_another_run_blames_the_evidence(copy, out, ci
         run = await runtime.run(flow, {"given": await runtime.artifact("accepted~amount")})
         assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
         await runtime.export(run.id, out)
-    assert (await af.replay_packet(out, flow)).verdict == verdict
+    async with af.open_packet(out) as (runtime, run_id):
+        assert (await runtime.replay(run_id, flow)).verdict == verdict
+        assert (await runtime.replay_all(flow)).verdict == verdict
     outside = [link.id for link in af.verify_packet(out).walk if link.kind == "outside"]
     assert outside == ["accepted~amount"]

@@ -51,13 +51,20 @@ def looks(store, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"recover": True}, {"recover": "no", "flows": [af.Flow("any")]}]
+    "options",
+    [
+        {"recover": True},
+        {"recover": "no", "flows": [af.Flow("any")]},
+        {"secrets": "hunter2"},
+        {"payload_store": "s3://ana:hunter2@payloads"},
+    ],
 )
-async def test_it_is_refused_without_flows_or_as_anything_but_a_bool(store, options):
-    with pytest.raises(af.Refusal, match="recover=") as refused:
+async def test_a_bad_option_is_refused_by_name_before_a_store_is_made(store, options):
+    with pytest.raises(af.Refusal, match=f"{next(iter(options))}=") as refused:
         async with af.open_runtime(store, **options):
             pass
     assert (refused.value.code, af.store_exists(store)) == ("option.invalid", False)
+    assert "hunter2" not in refused.value.message
 
 
 @in_virtual_time

@@ -193,13 +193,26 @@ def test_crashes(affidavit_crashes):
 
 def test_a_packet_replays_on_the_loop_that_it_records(run_tests):
     tests = """
+def test_resumed_on_the_loop_that_it_needs(affidavit_store, affidavit_replays):
+    flow = af.Flow("late")
+
+    @flow.step
+    async def sleep() -> None:
+        await __import__("asyncio").sleep(0.001)
+
+    for backend, status in (("trio", "interrupted"), ("asyncio", "accepted")):
+        assert af.run(flow, run_id="r", store=affidavit_store, backend=backend).status == status
+    with af.open_sync_runtime(affidavit_store) as runtime:
+        runtime.export("r", "late.zip")
+    affidavit_replays("late.zip", flow)
+
 def test_replayed(affidavit_store, affidavit_replays):
     with af.open_sync_runtime(affidavit_store, backend="asyncio") as runtime:
         runtime.export(runtime.run(which).id, "which.zip")
     affidavit_replays("which.zip", which)
     assert loops == ["asyncio"] * 2
 """
-    run_tests(WHICH + tests).assert_outcomes(passed=1)
+    run_tests(WHICH + tests).assert_outcomes(passed=2)
 
 
 def test_an_overridden_backend_holds_whatever_the_flow_points_to(run_tests):

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import affidavit as af
-from affidavit.runtime import sessions
+from affidavit.runtime import reminders
 from affidavit.runtime.waker import Waker
 from tests.event_loops import in_virtual_time
 from tests.waiting import until, until_run
@@ -32,7 +32,7 @@ async def signal_unheard(sender, monkeypatch):
         raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(sessions, "remind", die)
+        patch.setattr(reminders, "remind", die)
         await sender.signal_session("s", "paid", 1)
 
 
