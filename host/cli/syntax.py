@@ -112,7 +112,6 @@ def run() -> None:
 @_command("list", "runs")
 @click.option(
     "--status",
-    "statuses",
     type=click.Choice([status.value for status in Status]),
     metavar="STATUS",
     multiple=True,
@@ -126,6 +125,9 @@ def run() -> None:
     type=click.Choice([mode.value for mode in Mode if mode is not Mode.PLAN]),
     help="Only runs in this mode.",
 )
+@click.option("--since", metavar="TIME", type=age_or_moment, help="Started since: 7d or a date.")
+@click.option("--until", metavar="TIME", type=age_or_moment, help="As --since.")
+@click.option("--due", is_flag=True, help="Only waiting runs that can go on now.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 2**31),
@@ -140,6 +142,7 @@ def list_runs() -> None:
 @run_argument
 @all_option
 @click.option("--html", metavar="FILE", help="Also write the run's page, as one file to pass on.")
+@click.option("--wait", is_flag=True, help="First wait until it is no longer running.")
 def show() -> None:
     """Show what happened in a run, and what it waits for.
 
@@ -164,6 +167,15 @@ def show() -> None:
 )
 def requests() -> None:
     """List what open runs wait for, oldest first."""
+
+
+@_command("session", "sessions")
+@click.argument("name", metavar="ID")
+@number_option("--limit", click.IntRange(1, 10**6), 20, "At most this many turns.")
+@click.option("--before", metavar="PLACE", help="The page before, as this command prints it.")
+@all_option
+def session() -> None:
+    """Show a session's latest turns: what each run appended."""
 
 
 @_command("spend", "spending")
@@ -204,6 +216,17 @@ def ui() -> None:
 @all_option
 def resume() -> None:
     """Go on with a waiting or interrupted run."""
+
+
+@_command("resume-all", "recovery")
+@click.argument("targets", metavar="FLOW...", nargs=-1, required=True)
+@backend_option
+@settle_option
+def resume_all() -> None:
+    """Go on with each run of these flows that is interrupted or due.
+
+    It exits 1 if one is refused, and otherwise as the worst does. One that waits again counts as 0.
+    """
 
 
 @_command("upgrade", "upgrades")

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
 from datetime import datetime
 from typing import Protocol, TextIO
@@ -51,6 +51,20 @@ def paragraph(text: str, style: str = "", *, indent: str = "") -> Text:
 
 def spaced(*parts: Text | None, between: str = "  ") -> Text:
     return Text(between).join(part for part in parts if part)
+
+
+def table(rows: Sequence[Sequence[Text]], *, figures: Container[int] = ()) -> Iterator[Text]:
+    """The columns numbered in `figures` are flush right.
+
+    Not a rich table, which would cut or fold ids to fit and so spoil them for copying.
+    """
+    columns = list(zip(*rows, strict=True))
+    for number, column in enumerate(columns):
+        if number in figures or number < len(columns) - 1:
+            width = max(cell.cell_len for cell in column)
+            for cell in column:
+                cell.align("right" if number in figures else "left", width)
+    return map(Text("  ").join, rows)
 
 
 def mark(state: str) -> Text:

@@ -1,1 +1,1 @@
-"""The commands, one module for each group. `affidavit.cli.main` lists the modules."""
+"""The commands, one module for each group. `affidavit.cli.syntax` names the modules."""

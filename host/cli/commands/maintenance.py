@@ -9,7 +9,7 @@ from rich.text import Text
 import affidavit as af
 from affidavit.cli.exits import Exit
 from affidavit.cli.invocation import Invocation, Outcome
-from affidavit.cli.terminal import line, spaced
+from affidavit.cli.terminal import line, spaced, table
 from affidavit.contracts.phrases import counted, exact
 from affidavit.contracts.values.codec import readable
 from affidavit.storage.maintenance import (
@@ -63,12 +63,7 @@ def move_view(report: MoveReport) -> Iterator[Text]:
 def query_view(result: QueryResult) -> Iterator[Text]:
     rows = [[line(name, "bold") for name in result.columns]]
     rows += [list(map(_cell, row)) for row in result.rows]
-    for column in list(zip(*rows, strict=True))[:-1]:
-        width = max(cell.cell_len for cell in column)
-        for cell in column:
-            cell.align("left", width)
-    for row in rows:
-        yield Text("  ").join(row)
+    yield from table(rows)
     yield Text(counted(len(result.rows), "row"), "dim")
 
 

@@ -1,15 +1,21 @@
-"""Going on with an open run, or ending it: `resume`, `fork` and `cancel`."""
+"""Going on with an open run, or ending it: `resume`, `resume-all`, `fork` and `cancel`."""
 
+from collections.abc import Iterator, Mapping
 from functools import partial
 
+from rich.text import Text
+
 import affidavit as af
-from affidavit.cli.exits import Exit
+from affidavit.cli.exits import Exit, exit_for
 from affidavit.cli.inputs import read_inputs
 from affidavit.cli.invocation import Invocation, Outcome, on_loop
 from affidavit.cli.progress import interruptible, run_and_report, run_outcome
 from affidavit.cli.recorded_flows import Recorded, flow_of, read_recorded
+from affidavit.cli.terminal import line, paragraph, spaced, status_word
+from affidavit.cli.views.detail import unsafe_view
 from affidavit.cli.views.runs import summary_view
 from affidavit.contracts.vocabulary import Status
+from affidavit.flows.backends import default_backend
 
 _FORK_INTERRUPTED = "If the new run had begun, `affidavit list` shows it, and you can resume it."
 
@@ -23,6 +29,46 @@ def resume(invocation: Invocation, run: str, target: str | None, everything: boo
 
     work = partial(run_and_report, invocation, begin, everything=everything)
     return on_loop(work, invocation.backend_for(flow, recorded.backend))
+
+
+def resume_all(invocation: Invocation, targets: tuple[str, ...]) -> Outcome:
+    flows = [invocation.load(target) for target in targets]
+
+    async def work() -> dict[str, af.Run | af.Refusal]:
+        async with invocation.runtime() as runtime:
+            with interruptible(invocation, "resuming", advice="Run the command again."):
+                return await runtime.resume_all(flows)
+
+    outcomes = on_loop(work, invocation.backend or default_backend(*flows))
+    data = {
+        run_id: each if isinstance(each, af.Run) else {"code": each.code, "message": each.message}
+        for run_id, each in outcomes.items()
+    }
+    status = min(
+        set(map(_resumed_status, outcomes.values())) - {Exit.SUCCESS}, default=Exit.SUCCESS
+    )
+    return Outcome(data, _resumed_view(outcomes), status)
+
+
+def _resumed_status(outcome: af.Run | af.Refusal) -> Exit:
+    """A run that now waits for something else is nothing for a scheduled job to report."""
+    if isinstance(outcome, af.Refusal):
+        return Exit.BAD
+    if outcome.status is Status.WAITING:
+        return Exit.SUCCESS
+    return exit_for(outcome.status, outcome.mode, outcome.failure)
+
+
+def _resumed_view(outcomes: Mapping[str, af.Run | af.Refusal]) -> Iterator[Text]:
+    if not outcomes:
+        yield Text("No run is interrupted or due.")
+    for run_id, found in outcomes.items():
+        if isinstance(found, af.Run):
+            yield spaced(line(run_id), status_word(found.status), line(found.reason))
+            yield from unsafe_view(found)
+        else:
+            yield spaced(line(run_id), Text(f"refused [{found.code}]", "red"))
+            yield paragraph(found.message, indent="  ")
 
 
 def fork(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 import click
@@ -10,31 +11,25 @@ from rich.text import Text
 import affidavit as af
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.options import TABLE_ROWS
-from affidavit.cli.progress import stop_on_signal
-from affidavit.cli.terminal import line, moment, spaced, status_word
+from affidavit.cli.progress import interruptible, stop_on_signal
+from affidavit.cli.terminal import line, moment, status_word, table
 from affidavit.cli.views.detail import UNSAFE_STYLE, unsafe_view
 from affidavit.cli.views.runs import run_view
+from affidavit.contracts.names import CHILD_MARK
 from affidavit.contracts.phrases import dollars, duration
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode
 from affidavit.packets.container import checked_path, replacing
 
 _HEADINGS = ("RUN", "STATUS", "FLOW", "MODE", "STARTED", "TIME", "CALLS", "USD")
-_FIGURES = ("TIME", "CALLS", "USD")
 
 
 def listing_view(runs: Sequence[Run], *, more: bool, filtered: bool) -> Iterator[Text]:
     if not runs:
         yield Text("No runs match." if filtered else "No runs yet. Try `affidavit run FLOW`.")
         return
-    # Not a rich table, which would cut or fold ids to fit and so spoil them for copying.
-    rows = [[Text(heading, "bold") for heading in _HEADINGS], *map(_cells, runs)]
-    for heading, column in zip(_HEADINGS, zip(*rows, strict=True), strict=True):
-        width = max(cell.cell_len for cell in column)
-        for cell in column:
-            cell.align("right" if heading in _FIGURES else "left", width)
-    for row in rows:
-        yield spaced(*row)
+    headings = [Text(heading, "bold") for heading in _HEADINGS]
+    yield from table([headings, *map(_cells, runs)], figures=range(5, 8))
     for run in runs:
         yield from unsafe_view(run, named=True)
     if more:
@@ -55,35 +50,24 @@ def _cells(run: Run) -> list[Text]:
     ]
 
 
-async def list_runs(
-    invocation: Invocation,
-    statuses: tuple[str, ...],
-    flow: str | None,
-    session: str | None,
-    labels: dict[str, str] | None,
-    mode: str | None,
-    limit: int | None,
-) -> Outcome:
+async def list_runs(invocation: Invocation, limit: int | None, **filters: Any) -> Outcome:
     if limit is None and not invocation.terminal.wants_json:
         limit = TABLE_ROWS
     found: list[Run] = []
     if not invocation.is_unused_folder():
         async with invocation.runtime() as runtime:
-            found = await runtime.runs(
-                status=statuses or None,
-                flow=flow,
-                session=session,
-                labels=labels,
-                mode=mode,
-                limit=limit and limit + 1,
-            )
-    runs = found[:limit]
-    filtered = bool(statuses or flow or session or labels or mode)
+            found = await runtime.runs(limit=limit and limit + 1, **filters)
+    runs, filtered = found[:limit], any(filters.values())
     return Outcome(runs, listing_view(runs, more=len(found) > len(runs), filtered=filtered))
 
 
-async def show(invocation: Invocation, run: str, everything: bool, html: str | None) -> Outcome:
+async def show(
+    invocation: Invocation, run: str, everything: bool, html: str | None, wait: bool
+) -> Outcome:
     async with invocation.run_named(run) as (runtime, run_id):
+        if wait:
+            with interruptible(invocation, "waiting", advice="The run goes on."):
+                await runtime.wait(run_id.partition(CHILD_MARK)[0])
         trace = await runtime.trace(run_id)
         if trace.run.mode is Mode.EXPERIMENT and trace.run.parent is None:
             from affidavit.cli.commands.experiments import show_report  # It loads Jinja.

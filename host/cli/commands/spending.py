@@ -7,7 +7,7 @@ from rich.text import Text
 
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.options import TABLE_ROWS
-from affidavit.cli.terminal import line, spaced
+from affidavit.cli.terminal import line, table
 from affidavit.contracts.phrases import counted, dollars
 from affidavit.contracts.summaries.spending import Spending, SpendingGroup
 
@@ -27,11 +27,7 @@ def _view(spending: Spending, *, everything: bool) -> Iterator[Text]:
             name = Text("(none)", "dim") if group.key is None else line(group.key)
             rows.append([name, *_figures(group)])
         rows.append([Text("TOTAL", "bold"), *_figures(total)])
-        for number, column in enumerate(zip(*rows, strict=True)):
-            width = max(cell.cell_len for cell in column)
-            for cell in column:
-                cell.align("right" if number else "left", width)
-        yield from (spaced(*row) for row in rows)
+        yield from table(rows, figures=range(1, 4))
     else:
         yield Text("No calls match.")
     if len(shown) < len(spending.groups):

@@ -1,10 +1,10 @@
 """The report of `experiment`, for a terminal and as JUnit XML."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from rich.text import Text
 
-from affidavit.cli.terminal import CommandLine, line, paragraph, spaced, status_word
+from affidavit.cli.terminal import CommandLine, line, paragraph, spaced, status_word, table
 from affidavit.cli.views.detail import ROWS, Brevity
 from affidavit.cli.views.junit import Case, suite_xml
 from affidavit.contracts.experiments import words
@@ -47,7 +47,9 @@ def experiment_view(
         yield Text("\nRates", "bold")
         yield from (Text(f"  {rate}") for rate in rates)
     yield Text()
-    yield from _table([("Cost", "calls", "tokens", "usd"), *words.costs(report)])
+    costs = [[Text(heading, "bold") for heading in ("Cost", "calls", "tokens", "usd")]]
+    costs += ([Text(f"  {label}"), *map(Text, figures)] for label, *figures in words.costs(report))
+    yield from table(costs, figures=range(1, 4))
     yield from (Text(f"  {note}", "dim") for note in words.cost_notes(report))
     if differing := next((r for r in words.gravest_first(report) if r.changes and r.samples), None):
         yield Text("\nTo see all that a sample did:", "dim")
@@ -83,15 +85,6 @@ def _group(
     if most is not None and (others := group.run_ids[most:]):
         detail.left_out = True
         yield line(f"    also {listed(others, most=7)}", "dim")
-
-
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[Text]:
-    heading, *body = rows
-    cells = [heading, *((f"  {label}", *figures) for label, *figures in body)]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    for label, *figures in cells:
-        text = "  ".join([label.ljust(first), *map(str.rjust, figures, widths)])
-        yield Text(text, "" if label.startswith(" ") else "bold")
 
 
 def junit_xml(report: ExperimentReport, tolerate: float) -> str:

@@ -152,3 +152,19 @@ def test_a_fork_keeps_an_input_that_the_operator_may_not_see(cli, write_flow):
     cli("run", write_flow(source), "--input", "card=4242", "--input", "times=1")
     assert cli("fork", "last", "--input", "times=2", "--json").json["outputs"] == {"seen": 8}
     assert "4242" not in cli("show", "last", "--json").json["inputs"].values()
+
+
+def test_the_runs_that_are_due_are_listed_and_resumed_together(cli, shop, sent):
+    for name in ("approved", "denied", "unanswered"):
+        cli("run", shop, "--input", "cents=500", "--run-id", name)
+    cli("approve", "approved")
+    assert [run["id"] for run in cli("list", "--due", "--since=1h", "--json").json] == ["approved"]
+    assert cli("list", "--due", "--until=1h", "--json").json == []
+    printed = cli("resume-all", shop)
+    assert (printed.status, printed.out.split()[:3]) == (0, ["approved", "✓", "accepted"])
+    assert cli("show", "approved", "--wait", "--json").json["status"] == "accepted"
+    cli("deny", "denied")
+    shop.write_text(shop.read_text().replace("return cents", "return cents + 1"))
+    printed = cli("resume-all", shop, "--json")
+    codes = {run_id: refusal["code"] for run_id, refusal in printed.json.items()}
+    assert (printed.status, codes, sent()) == (1, {"denied": "plan.changed"}, ["shop 500"])

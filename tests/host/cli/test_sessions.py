@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import pytest
@@ -27,5 +28,14 @@ def test_a_session_is_signalled_run_listed_and_erased(cli):
     assert "ctx.session.append" in Path("run.html").read_text(encoding="utf-8")
     assert [each["id"] for each in cli("list", "--session=s", "--json").json] == [run["id"]]
     assert cli("list", "--session=t", "--json").json == []
+    cli("signal", "--session=another", "said", "late")
+    assert [each["status"] for each in cli("resume-all", "chat.py", "--json").json.values()] == [
+        "accepted"
+    ]
+    [turn] = cli("session", "another", "--json").json["turns"]
+    assert (turn["items"], turn["run"]["status"]) == (["late"], "accepted")
+    cli("run", "chat.py", "--session=another")
+    older = cli("session", "another", "--limit=1").out.split()[-1]
+    assert '\n  "late"\n' in cli("session", "another", *shlex.split(older)).out
     assert cli("erase", "--session=s", "--json").json["runs"] == [run["id"]]
     assert "Give RUN NAME" in cli("signal", "--session=s", "said", "hi", "more").err
