@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 
 from affidavit.contracts.matching.incoming import IncomingCall
+from affidavit.contracts.names import step_name
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.phrases import cut_at_difference
 from affidavit.contracts.record.events import Call, CallState
@@ -54,7 +55,7 @@ def describe_ambiguity(incoming: IncomingCall) -> str:
             "tool an identity= that tells its objects apart, such as `lambda self, ...: self.id`"
         )
     return (
-        f"In step {incoming.call.step!r}, a call to {incoming.tool} has changed, and the record "
+        f"{in_step(incoming.call.step)} a call to {incoming.tool} has changed, and the record "
         "can't say which reply is its own: trio tasks or threads made several at once, in no "
         "fixed order. The items of ctx.map are told apart"
     )
@@ -66,7 +67,7 @@ def describe_divergence(
     """A sentence on a call that was made but not recorded, the reverse, or one in its place."""
     call = made or recorded
     assert call is not None
-    where = f"In step {call.step!r},"
+    where = in_step(call.step)
     if recorded is None:
         return f"{where} the call to {call.tool} is not in the record"
     if made is None:
@@ -87,8 +88,22 @@ def describe_divergence(
             f"{where} {made.tool} is called on another object than the recorded call "
             f"({recorded.id[:8]}). If it is the same, give the tool an identity= that takes self"
         )
-    elsewhere = "" if recorded.path == made.path else f" at {recorded.path!r}"
+    return describe_replacement(made, recorded, "the record")
+
+
+def describe_replacement(made: Call, recorded: Call, source: str) -> str:
+    """`source` is how the message names the record that has `recorded`."""
+    if recorded.path == made.path:
+        elsewhere = ""
+    elif (name := step_name(recorded.step)) != step_name(made.step):
+        elsewhere = f" in step {name!r}"
+    else:
+        elsewhere = " in another part of that step"
     return (
-        f"{where} {made.tool} is called where the record has a call to "
+        f"{in_step(made.step)} {made.tool} is called where {source} has a call to "
         f"{recorded.tool} ({recorded.id[:8]}){elsewhere}"
     )
+
+
+def in_step(path: str) -> str:
+    return f"In step {step_name(path)!r},"

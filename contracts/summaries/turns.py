@@ -93,13 +93,13 @@ def shown_inputs(record: Record, payloads: Mapping[Ref, bytes]) -> dict[str, Any
 
 
 def latest_model_call(record: Record, until_us: int) -> CallState | None:
-    """A judge's calls belong to no step, and are no part of the conversation."""
+    """A judge's or an undo's calls are no part of the conversation."""
     returned = (
         state
         for state in record.calls.values()
         if state.call.effect is Effect.MODEL
         and state.status is CallStatus.RETURNED
-        and state.call.step in record.steps
+        and record.steps[state.call.step].started.gives_output
         and state.ended_us <= until_us
     )
     return max(returned, key=lambda state: state.opened, default=None)

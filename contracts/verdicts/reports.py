@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+from affidavit.contracts.names import step_name
 from affidavit.contracts.plans.envelope import EXACT, Envelope
 from affidavit.contracts.vocabulary import Effect, Verdict
 
@@ -220,7 +221,7 @@ def summarise(reports: Sequence[ReplayReport]) -> ReplaySummary:
 
 def place_of(difference: Difference) -> str:
     """Where a difference lies, without what varies from run to run: indexes and digests."""
-    step = difference.step and re.sub(r"/(map|flow|call):[^/]*", "", difference.step)
+    step = difference.step and step_name(difference.step)
     path = difference.path and re.sub(r"\[[0-9]+\]", "[*]", difference.path)
     parts = {"step ": step, "tool ": difference.tool, "": difference.name, "at ": path}
     return " · ".join([difference.kind, *(label + text for label, text in parts.items() if text)])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from affidavit.contracts.matching.differences import counterpart
+from affidavit.contracts.matching.differences import counterpart, describe_replacement, in_step
 from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.names import lineage
 from affidavit.contracts.record.calls import (
@@ -91,7 +91,7 @@ def _about(*calls: Call, kind: str = "call") -> Difference:
     call = calls[0]
     return Difference(
         kind="write" if _writes(*calls) else kind,
-        message=f"In step {call.step!r}, the call to {call.tool} ({call.id[:8]})",
+        message=f"{in_step(call.step)} the call to {call.tool} ({call.id[:8]})",
         step=call.step,
         tool=call.tool,
         effect=calls[-1].effect.value,
@@ -142,7 +142,7 @@ def _compared(pair: Pair, was: CallState, now: CallState) -> Iterator[Difference
     if pair.is_replay and not (was.status in _ANSWERED or may_have_written(now)):
         return
     if was.status is CallStatus.RETURNED is now.status and was.result and now.result:
-        subject = f"In step {was.call.step!r}, the result of {was.call.tool} ({was.call.id[:8]})"
+        subject = f"{in_step(was.call.step)} the result of {was.call.tool} ({was.call.id[:8]})"
         about = evolve(_about(*calls), kind="result", message=subject)
         yield from pair.values(about, _place(*calls, part=("result",)), was.result, now.result)
     elif (ended := _ending(pair, was)) != (ends := _ending(pair, now)):
@@ -220,14 +220,9 @@ def _in_place_of(pair: Pair, recorded: Call, made: Call) -> Difference:
     if made.tool == recorded.tool:
         for difference in pair.values(about, None, recorded.arguments, made.arguments):
             return difference
-    elsewhere = "" if recorded.path == made.path else f" at {recorded.path!r}"
-    message = (
-        f"In step {made.step!r}, {made.tool} is called where {pair.old.words} has a call to "
-        f"{recorded.tool} ({recorded.id[:8]}){elsewhere}"
-    )
     return evolve(
         about,
-        message=message,
+        message=describe_replacement(made, recorded, pair.old.words),
         tool=made.tool,
         recorded=recorded.tool,
         replayed=made.tool,

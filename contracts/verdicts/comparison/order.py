@@ -6,9 +6,10 @@ from functools import cache, partial
 
 from attrs import evolve, frozen
 
+from affidavit.contracts.matching.differences import in_step
 from affidavit.contracts.matching.history import is_own
 from affidavit.contracts.matching.recorded_order import MAIN_LANE
-from affidavit.contracts.names import join, lineage, parent
+from affidavit.contracts.names import join, lineage, parent, step_name
 from affidavit.contracts.record.calls import NO_ORDER, may_have_written
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.state import Record
@@ -38,7 +39,7 @@ def _within_a_path(pair: Pair) -> Iterator[Difference]:
         if precedes(pair.old, was, other_was) and other_now.closed <= now.opened:
             other = other_was.call
             message = (
-                f"In step {call.step!r}, {call.tool} ({call.id[:8]}) follows {other.tool} "
+                f"{in_step(call.step)} {call.tool} ({call.id[:8]}) follows {other.tool} "
                 f"({other.id[:8]}) in {pair.new.words}, and precedes it in {pair.old.words}"
             )
             one, two = (askings(call.step).get(each.id) for each in (call, other))
@@ -102,7 +103,8 @@ def _between_steps(pair: Pair) -> Iterator[Difference]:
     for later in now_after:
         for earlier in sorted(_ancestors(old, later) & now_after.keys()):
             if later in now_after[earlier]:
-                message = pair.both(f"Step {later!r} writes", f"after {earlier!r}", "before it")
+                subject = f"Step {step_name(later)!r} writes"
+                message = pair.both(subject, f"after {step_name(earlier)!r}", "before it")
                 yield Difference(kind="write", message=message, step=later)
                 break
 

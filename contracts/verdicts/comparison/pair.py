@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from affidavit.contracts.matching.differences import briefs
 from affidavit.contracts.matching.history import is_binding
-from affidavit.contracts.names import CHILD_MARK, last_segment, lineage
+from affidavit.contracts.names import CHILD_MARK, last_segment, lineage, step_name
 from affidavit.contracts.payloads import Ref, withheld_for
 from affidavit.contracts.plans.envelope import EXACT, Envelope, may_differ, tolerates
 from affidavit.contracts.record.arguments import shown_arguments
@@ -152,15 +152,15 @@ class Pair:
     def stalled(self) -> frozenset[str]:
         """Replayed steps that got no further because the record or a fresh call fell short."""
         old, new = self.old.record, self.new.record
-        doubtful = {outer for path, s in new.steps.items() if s.doubt for outer in lineage(path)}
-        doubtful |= {
-            outer for path in new.steps if self.left_old_code(path) for outer in lineage(path)
-        }
+
+        def with_enclosing(paths: Iterable[str]) -> frozenset[str]:
+            return frozenset(p for path in paths for p in lineage(path) if p in new.steps)
+
+        left = with_enclosing(filter(self.left_old_code, new.steps))
         if not (self.is_replay and new.started.fresh):
-            return frozenset(doubtful & new.steps.keys())
-        strayed = {outer for path, s in new.steps.items() if s.stray for outer in lineage(path)}
-        left = {outer for path in new.steps if self.left_old_code(path) for outer in lineage(path)}
-        return frozenset(left & new.steps.keys()) | frozenset(
+            return left | with_enclosing(path for path, step in new.steps.items() if step.doubt)
+        strayed = with_enclosing(path for path, step in new.steps.items() if step.stray)
+        return left | frozenset(
             path
             for path, step in new.steps.items()
             if was_cut(step) and not step.error and path not in strayed
@@ -281,7 +281,8 @@ def as_visible(difference: Difference, levels: Sequence[str]) -> Difference:
     """Without its values, or the path to them, unless every level lets an operator read them."""
     if Visibility.narrowest(*levels) is Visibility.OPERATOR or difference.kind == "evidence":
         return difference
-    owner = f"Step {difference.step!r}" if difference.step else f"Input {difference.name!r}"
+    step = difference.step
+    owner = f"Step {step_name(step)!r}" if step else f"Input {difference.name!r}"
     message = f"{owner} has a difference of kind {difference.kind!r}, whose values are withheld"
     bare = evolve(difference, recorded=None, replayed=None, recorded_call=None, replayed_call=None)
     return evolve(bare, message=message, path=None)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from attrs import evolve
 
 from affidavit.contracts.artifacts.records import artifact_id
+from affidavit.contracts.matching.differences import in_step
 from affidavit.contracts.matching.history import is_own
-from affidavit.contracts.names import ROOT, join, lineage, parent, within
+from affidavit.contracts.names import ROOT, join, lineage, parent, step_name, within
 from affidavit.contracts.record.events import ArtifactMade, EvidenceGiven, Found
 from affidavit.contracts.record.state import StepState
 from affidavit.contracts.verdicts.comparison.calls import call_differences
@@ -39,10 +40,11 @@ def every_step(
 
 def input_differences(pair: Pair, old_flow: str, new_flow: str) -> Iterator[Difference]:
     old, new = pair.old.record.flows[old_flow], pair.new.record.flows[new_flow]
+    of_child = f" of the flow that {step_name(old.step)!r} runs" if old.step else ""
     for was, now in matched(old.admission.inputs, new.admission.inputs, lambda given: given.name):
         given = [side for side in (was, now) if side]
         name = given[0].name
-        subject = f"Input {name!r}" + (f" of the flow that {old.step!r} runs" if old.step else "")
+        subject = f"Input {name!r}{of_child}"
         about = Difference(kind="input", message=subject, step=old.step, name=name)
         place = (join(pair.old.name_of(old_flow), name),)
         found: Iterable[Difference]
@@ -80,15 +82,15 @@ def _everything(
         yield from (each for each in calls if each.kind == "write" and runner.finished)
         return
     if after and after.stray and pair.left_old_code(path := after.started.step):
-        message = f"In step {path!r}, the call to {after.stray.tool} is not in the record, "
+        message = f"{in_step(path)} the call to {after.stray.tool} is not in the record, "
         message += "which older code made before an upgrade"
         yield Difference(kind="evidence", message=message, step=path, tool=after.stray.tool)
         return
     if after and (path := after.started.step) in pair.stalled:
         yield from calls
         message = (
-            f"Step {path!r} could not finish: a fresh call didn't fit the flow's budget, or "
-            "needed a person. Raise the budget, or make fewer tools fresh"
+            f"Step {step_name(path)!r} could not finish: a fresh call didn't fit the flow's "
+            "budget, or needed a person. Raise the budget, or make fewer tools fresh"
         )
         doubts = (s.doubt for p, s in pair.new.record.steps.items() if s.doubt and within(p, path))
         if any(pair.left_old_code(p) for p in pair.new.record.steps if within(p, path)):
@@ -146,12 +148,12 @@ def _outcome(pair: Pair, before: StepState | None, after: StepState | None) -> I
         return
     if step.started.judge:
         return  # What counts of a model judge is its finding.
-    place = (side.name_of(path),)
+    place, name = (side.name_of(path),), step_name(path)
     if before and after and before.output and after.output:
-        about = Difference(kind="output", message=f"The output of step {path!r}", step=path)
+        about = Difference(kind="output", message=f"The output of step {name!r}", step=path)
         yield from pair.values(about, place, before.output, after.output)
     elif (was := _ending(pair, before)) != (now := _ending(pair, after)):
-        message = pair.both(f"Step {path!r}", was, now)
+        message = pair.both(f"Step {name!r}", was, now)
         difference = Difference(kind="step", message=message, step=path, recorded=was, replayed=now)
         # How many child flows a step runs is part of what may differ. A failure never is.
         optional = parent(path) != ROOT and not (before and after) and step.finished
@@ -196,7 +198,7 @@ def _label(made: _Made) -> tuple[str, str]:
 
 def _product(pair: Pair, made: _Made, was: _Made | None, now: _Made | None) -> Iterator[Difference]:
     what, name = _label(made)
-    subject = f"In step {made.step!r}, the {what} {name!r}"
+    subject = f"{in_step(made.step)} the {what} {name!r}"
     about = Difference(kind="artifact", message=subject, step=made.step, name=name)
     place = (f"{what}:{name}",)
     if not (was and now):

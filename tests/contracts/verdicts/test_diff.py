@@ -113,3 +113,31 @@ async def test_another_tenants_run_cannot_be_compared(runtime):
     with pytest.raises(af.Refusal) as refused:
         await runtime.diff(mine.id, theirs.id)
     assert refused.value.code == "run.unknown"
+
+
+async def test_a_message_names_a_child_flows_step_without_the_digests_of_its_path(runtime):
+    def nested(cents):
+        flow, child = af.Flow("outer"), af.Flow("inner")
+
+        @af.tool(effect="write")
+        async def pay(cents):
+            return "paid"
+
+        @child.step(tools=[pay])
+        async def charge(ctx: af.Context):
+            await ctx.artifact(cents, name="quote")
+            await pay(cents)
+            return cents
+
+        @flow.step(tools=[pay])
+        async def order(ctx: af.Context):
+            await ctx.map(lambda _: ctx.run(child), [0])
+
+        return flow
+
+    a, b = await runtime.run(nested(1)), await runtime.run(nested(2))
+    diff, replay = await runtime.diff(a.id, b.id), await runtime.replay(a.id, nested(2))
+    found = [diff.first, *diff.following, replay.first_divergence]
+    assert kinds(found) == ["write", "artifact", "output", "write"]
+    for difference in found:
+        assert "step 'order/charge'" in difference.message and "/flow:" in difference.step

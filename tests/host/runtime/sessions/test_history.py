@@ -119,3 +119,26 @@ async def test_a_requests_context_has_nothing_later_and_nothing_hidden(runtime):
     assert "hush" not in repr(hidden.sent)
     others = await runtime.request_contexts(requests, tenant="another")
     assert others == [af.RequestContext(inputs={})] * 2
+
+
+async def test_a_judges_prompt_is_no_part_of_a_requests_context(runtime):
+    flow = af.Flow("judged")
+
+    @af.tool(effect="model")
+    async def model(prompt: str) -> str:
+        return prompt.upper()
+
+    @flow.step(tools=[model])
+    async def draft() -> str:
+        return await model("write")
+
+    @flow.check(tools=[model])
+    async def polite(draft: str) -> bool:
+        return bool(await model("judge"))
+
+    @flow.step
+    async def send(ctx: af.Context, draft: str) -> None:
+        await ctx.ask("Send it?")
+
+    (context,) = await runtime.request_contexts((await runtime.run(flow)).waiting_on)
+    assert (context.sent, context.reply) == ({"prompt": "write"}, "WRITE")
