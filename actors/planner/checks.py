@@ -20,7 +20,7 @@ from affidavit.contracts.verdicts.arbitration import (
     Bearing,
     acts_at_once,
     bearing,
-    is_cleared,
+    cleared_rules,
 )
 from affidavit.contracts.verdicts.builtin_checks import BUILTIN, builtin_findings, held_to_contract
 from affidavit.contracts.verdicts.unread import allowing_for_unread
@@ -115,7 +115,7 @@ class Checks:
             elif (
                 effect is Bearing.ESCALATES
                 and self._fold.started.mode in ASKING_MODES
-                and not is_cleared(self._fold.requests.values(), frame.path, finding.rule)
+                and finding.rule not in cleared_rules(self._fold.requests.values(), frame.path)
             ):
                 self._log.escalate(frame.path, finding.rule)
                 frame.suspended[work] = None

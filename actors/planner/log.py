@@ -21,7 +21,7 @@ from affidavit.contracts.record.events import Event
 from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.record.requests import request_id
-from affidavit.contracts.record.state import Record, pending_requests
+from affidavit.contracts.record.state import Record
 from affidavit.contracts.record.waits import NO_TERMS, Terms
 from affidavit.contracts.vocabulary import RequestKind, Status, Withdrawal
 
@@ -29,7 +29,6 @@ TICK_SECONDS = 0.1
 _HOLD_SECONDS = 0.01
 _MOST_HELD = 256
 _ROUTINE = frozenset({e.StepStarted, e.StepFinished, e.CallIntent, e.CallReceipt, e.Found})
-_ENDINGS = (e.StepFinished, e.StepFailed, e.FlowStopped, e.ChildEnded)
 _OUTCOMES = (e.CallReceipt, e.CallFailed, e.CallVoid, e.CallIntent, e.CallDenied, e.CallRefused)
 
 
@@ -237,13 +236,18 @@ class RunLog:
             call = event.call.id if hasattr(event, "call") else event.id
             for request in fold.overtaken_by(call):
                 self.withdraw(request, Withdrawal.OVERTAKEN)
-        elif isinstance(event, (*_ENDINGS, e.RequestOpened)):
-            ids = [event.id] if isinstance(event, e.RequestOpened) else list(fold.unclosed)
-            states = (fold.requests[request] for request in ids)
-            needed = {each.id for each in pending_requests(states, fold.flows, fold.steps)}
-            for request in ids:
-                if request not in needed:
-                    self.withdraw(request, Withdrawal.ENDED)
+        elif isinstance(event, e.RequestOpened):
+            self._withdraw_needless([event.id])
+        elif isinstance(event, e.StepFinished | e.StepFailed):
+            self._withdraw_needless(fold.unclosed_under(event.step))
+        elif isinstance(event, e.FlowStopped | e.ChildEnded):
+            self._withdraw_needless(fold.unclosed_under(event.flow))
+
+    def _withdraw_needless(self, unclosed: list[str]) -> None:
+        needed = {each.id for each in self.fold.pending_among(unclosed)}
+        for request in unclosed:
+            if request not in needed:
+                self.withdraw(request, Withdrawal.ENDED)
 
     def emit_at_once(self, events: Iterable[e.Event]) -> None:
         """Exactly these, and all at one moment, so that they take up no `seconds`.

@@ -136,16 +136,9 @@ def _may_go_on(fold: Fold, call: str) -> bool:
     if call in fold.calls and fold.calls[call].status in _MAY_LAND:
         return True
     claim = next(iter(fold.claims[call].values())).event
-    if not claim.undoing and any(_is_over(fold, path) for path in lineage(claim.step)):
+    if not claim.undoing and any(map(fold.is_over, lineage(claim.step))):
         return False
     is_running = fold.steps[claim.step].status is StepStatus.RUNNING
     return is_running or (
         not claim.undoing and (_is_with_a_person(fold, call) or _is_halfway(fold, call))
     )
-
-
-def _is_over(fold: Fold, path: str) -> bool:
-    if flow := fold.flows.get(path):
-        return flow.stop is not None or flow.status is not None
-    step = fold.steps.get(path)
-    return step is not None and step.status in (StepStatus.FINISHED, StepStatus.FAILED)

@@ -1,8 +1,8 @@
 """The one fold over a run's events. Live runs, resume, replay and readers all use it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from attrs import evolve
 
@@ -32,10 +32,16 @@ from affidavit.contracts.record.state import (
     RequestState,
     StepState,
     is_unknown_write,
-    pending_requests,
 )
 from affidavit.contracts.record.transitions import IllegalEvent
-from affidavit.contracts.record.undos import FORKED, NO_UNDOS, Undos, undoes_all, write_of
+from affidavit.contracts.record.undos import (
+    FORKED,
+    NO_UNDOS,
+    Undos,
+    is_undoing,
+    undoes_all,
+    write_of,
+)
 from affidavit.contracts.record.upgrades import NO_UPGRADES
 from affidavit.contracts.vocabulary import (
     CallStatus,
@@ -48,6 +54,8 @@ from affidavit.contracts.vocabulary import (
     Visibility,
     Withdrawal,
 )
+
+T = TypeVar("T")
 
 # A start is charged for the event that will end it too, so that an end can always be recorded.
 NEW_STEP = {"steps": 1}
@@ -87,8 +95,11 @@ class Fold:
         "_inside",
         "_orders",
         "_overtaken",
+        "_products_of",
+        "_requests_of",
         "_undecided",
         "_waits",
+        "_workers_of",
         "accounts",
         "active_us",
         "at_us",
@@ -97,6 +108,7 @@ class Fold:
         "divergence",
         "draws",
         "due_us",
+        "experiment",
         "failed_items",
         "finalized",
         "findings",
@@ -123,6 +135,7 @@ class Fold:
         "unknown_writes",
         "unreceived",
         "upgrades",
+        "warnings",
     )  # fmt: skip
 
     def __init__(self, tenant: str, run_id: str, started: e.RunStarted, at_us: int) -> None:
@@ -147,6 +160,8 @@ class Fold:
         self._about: dict[tuple[str, str], list[e.Found]] = {}
         self.products: dict[str, Product] = _EMPTY
         self.noted: dict[e.Event, None] = {}
+        self.warnings: tuple[e.Warned, ...] = ()
+        self.experiment: str | None = None
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
         self.upgrades = NO_UPGRADES
@@ -166,6 +181,10 @@ class Fold:
         self._inside: dict[str, list[str]] = _EMPTY
         """By a call's id, the ids of the calls and the paths of the child flows under it."""
         self._calls_of: dict[str, list[str]] = {}
+        self._products_of: dict[str, dict[str, None]] = _EMPTY
+        self._requests_of: dict[str, list[str]] = _EMPTY
+        self._workers_of: dict[str, list[e.WorkerUsed]] = _EMPTY
+        """These four go by account, so that freezing a child flow reads only what is its own."""
         self._changed_under: dict[str, set[str]] = _EMPTY
         self._asked: dict[tuple[RequestKind, str], str] = _EMPTY
         self._waits: dict[str, str] = _EMPTY
@@ -252,7 +271,8 @@ class Fold:
             case e.Drawn():
                 self._draw(event)
             case e.ArtifactMade() | e.EvidenceGiven():
-                self.products = self.products or {}
+                self.products, self._products_of = self.products or {}, self._products_of or {}
+                self._products_of.setdefault(event.step, {})[event.path] = None
                 self.products[event.path] = Product(event, self.seq, self.at_us)
                 self.accounts[event.step].charge(need_of(event))
             case (
@@ -262,16 +282,12 @@ class Fold:
                 | e.SecretUsed()
                 | e.WorkerUsed()
                 | e.SessionRead()
-            ):
-                self.noted[event] = None
-                if isinstance(event, e.SecretUsed):
-                    self.secrets.append(event.name)
-            case e.CallPaired() | e.Samples() | e.ExperimentDefined():
-                self.noted[event] = None
-            case e.CallUnanswered():
-                self.noted[event] = None
-                if event.call.id not in self.calls:
-                    self._put(evolve(self._unsent(event.call), status=CallStatus.VOID))
+                | e.CallPaired()
+                | e.Samples()
+                | e.ExperimentDefined()
+                | e.CallUnanswered()
+            ) if event not in self.noted:
+                self._note(event)
             case e.Judged():
                 self.judged = event
             case e.RequestOpened():
@@ -300,6 +316,22 @@ class Fold:
             case e.RunResumed():
                 self.status, self.divergence, self.due_us = Status.RUNNING, None, None
                 self.accounts[ROOT].active_since = self.active_us
+
+    def _note(self, event: e.Event) -> None:
+        """For an event that adds nothing if it comes again."""
+        self.noted[event] = None
+        match event:
+            case e.Warned():
+                self.warnings += (event,)
+            case e.SecretUsed():
+                self.secrets.append(event.name)
+            case e.WorkerUsed():
+                self._workers_of = self._workers_of or {}
+                self._workers_of.setdefault(event.step, []).append(event)
+            case e.Samples():
+                self.experiment = event.experiment
+            case e.CallUnanswered() if event.call.id not in self.calls:
+                self._put(evolve(self._unsent(event.call), status=CallStatus.VOID))
 
     def accounts_under(self, path: str) -> list[Account]:
         """That of a step or flow, and all beneath it, each ahead of its own."""
@@ -358,11 +390,33 @@ class Fold:
         return {last_segment(s.started.step): s for s in steps if s.started.gives_output}
 
     def pending(self) -> tuple[e.RequestOpened, ...]:
-        if not self.unclosed:
+        return self.pending_among(self.unclosed)
+
+    def pending_among(self, unclosed: Collection[str]) -> tuple[e.RequestOpened, ...]:
+        """Those whose answers still matter. An unknown outcome or an undo outlives a stop."""
+        if not unclosed:
             return ()
-        return pending_requests(
-            map(self.requests.__getitem__, self.unclosed), self.flows, self.steps
+        return tuple(
+            state.request
+            for state in map(self.requests.__getitem__, unclosed)
+            if state.withdrawn is None
+            and (
+                state.request.request_kind is RequestKind.UNKNOWN_OUTCOME
+                or not any(map(self.is_over, _owners(state.request.step or ROOT)))
+            )
         )
+
+    def unclosed_under(self, path: str) -> list[str]:
+        """The ids of the unclosed requests of a step or flow, and of all beneath it."""
+        accounts = (account.path for account in self.accounts_under(path))
+        return [i for i in self._requests_under(path, accounts) if i in self.unclosed]
+
+    def is_over(self, path: str) -> bool:
+        """Whether it is a flow that was stopped or has ended, or a step that has its outcome."""
+        if flow := self.flows.get(path):
+            return flow.stop is not None or flow.status is not None
+        step = self.steps.get(path)
+        return step is not None and step.status in (_STEP_FINISHED, StepStatus.FAILED)
 
     def overtaken_by(self, call: str) -> list[str]:
         """The unclosed requests about a call that has got on without their answers."""
@@ -389,7 +443,10 @@ class Fold:
 
     def freeze(self, flow: str = ROOT) -> Record:
         accounts = {account.path: account for account in self.accounts_under(flow)}
-        noted, draws = self.noted, self.draws
+        draws, products, requests = self.draws, self.products, self._requests_under(flow, accounts)
+        if flow and products:
+            products = {p: products[p] for p in _listed_under(self._products_of, accounts)}
+        opened_us = {i: self.unclosed[i] for i in requests if i in self.unclosed}
         return Record(
             tenant=self.tenant,
             run_id=self.run_id,
@@ -397,15 +454,13 @@ class Fold:
             status=self.status,
             sealed=self.sealed,
             divergence=self.divergence,
-            warnings=tuple([event for event in noted if isinstance(event, e.Warned)]),
-            workers=tuple([event for event in noted if isinstance(event, e.WorkerUsed)]),
+            warnings=self.warnings,
+            workers=tuple(_listed_under(self._workers_of, accounts)),
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
             upgrades=self.upgrades,
             at_us=self.at_us,
-            experiment=next((x.experiment for x in noted if isinstance(x, e.Samples)), None)
-            if noted
-            else None,
+            experiment=self.experiment,
             undos=NO_UNDOS if flow or self.undos is None else self.undos.freeze(),
             secrets=tuple(self.secrets),
             flows=MappingProxyType({p: self.flows[p] for p in accounts if p in self.flows}),
@@ -422,19 +477,24 @@ class Fold:
             findings=MappingProxyType(
                 {p: tuple(self.findings[p]) for p in accounts if p in self.findings}
             ),
-            products=MappingProxyType(
-                {p: made for p, made in self.products.items() if within(p, flow)}
-            ),
-            requests=tuple(self.requests.values()),
-            opened_us=MappingProxyType(dict(self.unclosed)) if self.unclosed else _EMPTY,
+            products=MappingProxyType(dict(products)),
+            requests=tuple(requests.values()),
+            opened_us=MappingProxyType(opened_us),
             signals=() if flow else tuple(self.signals.values()),
             due_us=None if flow or self.sealed else self.due_us,
-            pending=tuple([r for r in self.pending() if within(r.step or ROOT, flow)]),
+            pending=self.pending_among(opened_us),
             spent=MappingProxyType(
                 {p: account.statement(self.active_us) for p, account in accounts.items()}
             ),
             budgets=MappingProxyType({p: account.budget for p, account in accounts.items()}),
         )
+
+    def _requests_under(self, path: str, accounts: Iterable[str]) -> dict[str, RequestState]:
+        """In the order in which they were opened."""
+        if not (path and self.requests):
+            return self.requests
+        ids = _listed_under(self._requests_of, accounts)
+        return {i: self.requests[i] for i in sorted(ids, key=lambda i: self.requests[i].opened)}
 
     def _open_account(self, path: str, under: str, event: e.StepStarted | e.Admission) -> Account:
         account = self.accounts[path] = Account(path, self.accounts[under], event.budget)
@@ -687,6 +747,8 @@ class Fold:
         self.requests = self.requests or {}
         self._asked = self._asked or {}
         self.requests[event.id] = RequestState(event, self.seq)
+        self._requests_of = self._requests_of or {}
+        self._requests_of.setdefault(event.step or ROOT, []).append(event.id)
         self.unclosed = self.unclosed or {}
         self.unclosed[event.id] = self.at_us
         self._asked[_request_key(event)] = event.id
@@ -858,6 +920,14 @@ _RULES: dict[type, Callable[[Fold, Any], None]] = {
     e.RunSealed: Fold._seal,
 }
 """For the events of which most runs are made, since `match` tries its cases one by one."""
+
+
+def _listed_under(index: Mapping[str, Iterable[T]], accounts: Iterable[str]) -> list[T]:
+    return [item for path in accounts for item in index.get(path, ())] if index else []
+
+
+def _owners(step: str) -> Iterable[str]:
+    return filter(None, lineage(step)) if is_undoing(step) else lineage(step)
 
 
 def _request_key(request: e.RequestOpened) -> tuple[RequestKind, str]:

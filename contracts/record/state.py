@@ -1,12 +1,12 @@
 """A run's state at one moment: what its events fold into."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from attrs import frozen
 
 from affidavit.contracts.budgets import Budget
-from affidavit.contracts.names import RunKey, lineage
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.calls import Order
 from affidavit.contracts.record.events import (
@@ -32,13 +32,12 @@ from affidavit.contracts.record.events import (
     WorkerUsed,
 )
 from affidavit.contracts.record.ledger import Amounts
-from affidavit.contracts.record.undos import NO_UNDOS, UndoRecord, is_undoing
+from affidavit.contracts.record.undos import NO_UNDOS, UndoRecord
 from affidavit.contracts.record.upgrades import Upgrades
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
     KeyState,
-    RequestKind,
     Scope,
     Status,
     StepStatus,
@@ -186,32 +185,3 @@ def denied_by_guards(record: Record) -> set[str]:
     guards = {f.rule for found in record.findings.values() for f in found if f.engine == "guard"}
     states = record.calls.values()
     return {s.call.id for s in states if s.status is CallStatus.DENIED and s.by in guards}
-
-
-def pending_requests(
-    requests: Iterable[RequestState],
-    flows: Mapping[str, FlowState],
-    steps: Mapping[str, StepState],
-) -> tuple[RequestOpened, ...]:
-    """The requests whose answers still matter. An unknown outcome or an undo outlives a stop."""
-
-    def is_over(path: str) -> bool:
-        if flow := flows.get(path):
-            return flow.stop is not None or flow.status is not None
-        step = steps.get(path)
-        return step is not None and step.status in (StepStatus.FINISHED, StepStatus.FAILED)
-
-    return tuple(
-        state.request
-        for state in requests
-        if state.answer is None
-        and state.withdrawn is None
-        and (
-            state.request.request_kind is RequestKind.UNKNOWN_OUTCOME
-            or not any(map(is_over, _owners(state.request.step or "")))
-        )
-    )
-
-
-def _owners(step: str) -> Iterable[str]:
-    return filter(None, lineage(step)) if is_undoing(step) else lineage(step)

@@ -64,13 +64,14 @@ def acts_at_once(finding: Found, policy: Policy) -> bool:
     return finding.blocking or policy.arbitration is Arbitration.FIRST_FAILURE
 
 
-def is_cleared(requests: Iterable[RequestState], flow: str, rule: str) -> bool:
-    """Whether a person has let an escalated finding pass."""
-    return any(
-        state.answer is not None and state.answer.granted and not state.superseded
+def cleared_rules(requests: Iterable[RequestState], flow: str) -> set[str]:
+    """The flow's rules whose escalated findings a person has let pass."""
+    return {
+        state.request.rule
         for state in requests
-        if state.request.rule == rule and state.request.account == flow
-    )
+        if state.request.rule is not None and state.request.account == flow
+        if state.answer is not None and state.answer.granted and not state.superseded
+    }
 
 
 def stop_for(finding: Found) -> Stop:
@@ -100,7 +101,7 @@ def arbitrate(
     if (stop := record.flows[flow].stop) is not None:
         return Decision(stop.status, stop)
     assert plan is not None
-    requests = tuple(record.requests if approvals is None else approvals)
+    requests = record.requests if approvals is None else approvals
     return decide(record, flow, plan.manifest, plan.manifest.policy, requests, problems)
 
 
@@ -109,14 +110,12 @@ def decide(
     flow: str,
     manifest: Manifest,
     policy: Policy,
-    requests: Sequence[RequestState],
+    requests: Iterable[RequestState],
     problems: tuple[str, ...],
 ) -> Decision:
     """What is false outranks what is missing, and a person is asked only if neither is."""
     findings = record.findings.get(flow, ())
-    cleared = (
-        {f.rule for f in findings if is_cleared(requests, flow, f.rule)} if requests else set()
-    )
+    cleared = cleared_rules(requests, flow)
     escalations = [
         finding.rule
         for finding in findings
@@ -127,7 +126,7 @@ def decide(
     if missed := _missed_quorum(findings, manifest, policy, {*cleared, *escalations}):
         if policy.on_failure is OnFailure.REJECT:
             stops.append(missed)
-        elif not is_cleared(requests, flow, QUORUM):
+        elif QUORUM not in cleared:
             escalations.append(QUORUM)
     if stop := stops[0] if stops else next(gaps, None):
         return Decision(stop.status, stop)

@@ -11,7 +11,7 @@ from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import after_outcome
 from affidavit.contracts.record.fold import fold_events
 from affidavit.contracts.values.jsontext import dumps_text
-from affidavit.contracts.vocabulary import CallStatus, Effect, Mode
+from affidavit.contracts.vocabulary import CallStatus, Effect, Mode, RequestKind
 
 REF = ref_of(b"")
 FLOW = e.Admission("flow", "", REF, (), "", "")
@@ -40,6 +40,21 @@ def test_nothing_in_a_runs_accounts_leads_back_to_itself():
 def test_each_account_comes_just_ahead_of_those_beneath_it():
     paths = [account.path for account in nested_run().accounts_under("")]
     assert paths == ["", "a", "a/flow:1", "a/flow:1/c", "b"]
+
+
+def test_a_child_flows_record_has_its_own_requests_and_products_in_order_and_no_others():
+    fold, child = nested_run(), "a/flow:1"
+    for number, step in enumerate((f"{child}/c", "b", child, "a")):
+        fold.apply(e.RequestOpened(f"r{number}", RequestKind.BUDGET, step, account=step), number)
+        fold.apply(e.EvidenceGiven(f"{step}/e", step, "tests", True), number)
+    record = fold.freeze(child)
+    assert [state.request for state in record.requests] == list(record.pending)
+    assert [request.id for request in record.pending] == fold.unclosed_under(child) == ["r0", "r2"]
+    assert (record.opened_us, set(record.products)) == (
+        {"r0": 0, "r2": 2},
+        {f"{child}/c/e", f"{child}/e"},
+    )
+    assert [request.id for request in fold.freeze().pending] == ["r0", "r1", "r2", "r3"]
 
 
 @pytest.mark.parametrize(
