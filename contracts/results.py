@@ -122,23 +122,23 @@ class Request:
     step: str | None
     tool: str | None
     arguments: Mapping[str, Any]
-    type: str | None = None
+    type: str | None = field(default=None, metadata=ADDED)
     """The type that a question's answer, or the result of a write of unknown outcome, must fit."""
-    hint: str | None = None
+    hint: str | None = field(default=None, metadata=ADDED)
     """What to enter, in words."""
-    options: tuple[str, ...] = ()
+    options: tuple[str, ...] = field(default=(), metadata=ADDED)
     """If the answers are a fixed set, a distinct label for each, in order."""
-    objection: str | None = None
+    objection: str | None = field(default=None, metadata=ADDED)
     """Why it is asked: how the last edit was refused, or what didn't fit a budget."""
-    editable: tuple[Editable, ...] = ()
-    run_id: str = ""
-    flow: str = ""
-    mode: Mode = Mode.LIVE
-    session: str | None = None
-    labels: Mapping[str, str] = field(factory=dict)
-    """These four are its run's."""
-    created_at: datetime | None = None
-    expires_at: datetime | None = None
+    editable: tuple[Editable, ...] = field(default=(), metadata=ADDED)
+    run_id: str = field(default="", metadata=ADDED)
+    flow: str = field(default="", metadata=ADDED)
+    mode: Mode = field(default=Mode.LIVE, metadata=ADDED)
+    session: str | None = field(default=None, metadata=ADDED)
+    labels: Mapping[str, str] = field(factory=dict, metadata=ADDED)
+    """These five are its run's."""
+    created_at: datetime | None = field(default=None, metadata=ADDED)
+    expires_at: datetime | None = field(default=None, metadata=ADDED)
     """Its deadline, which for a timer is its time."""
 
 
@@ -212,17 +212,17 @@ class CallTrace:
     """Its outcome came from the run that this one forks or replays, or from `reused_from`."""
     started_at: datetime
     seconds: float
-    requested_arguments: Mapping[str, Any] | None = None
+    requested_arguments: Mapping[str, Any] | None = field(default=None, metadata=ADDED)
     """What the step asked for, if a person approved other `arguments`."""
-    source_run: str | None = None
+    source_run: str | None = field(default=None, metadata=ADDED)
     """If it is `reused`, the run whose call it took its outcome from, which may be its own."""
-    source_call: str | None = None
+    source_call: str | None = field(default=None, metadata=ADDED)
     """That call's id. The record doesn't keep it for a `once_per` key."""
-    reused_from: str | None = None
+    reused_from: str | None = field(default=None, metadata=ADDED)
     """The run that made the first write with its `once_per` key, if it got that one's result."""
-    undoes: str | None = None
+    undoes: str | None = field(default=None, metadata=ADDED)
     """For an undo, the id of its write."""
-    undone: bool = False
+    undone: bool = field(default=False, metadata=ADDED)
     """It was undone, by its own undo or that of a call around it."""
 
 
@@ -251,14 +251,14 @@ class Answer:
     by: str
     granted: bool
     at: datetime
-    edited: bool = False
+    edited: bool = field(default=False, metadata=ADDED)
     """It approved the call with other arguments than those asked for."""
-    step: str | None = None
-    tool: str | None = None
+    step: str | None = field(default=None, metadata=ADDED)
+    tool: str | None = field(default=None, metadata=ADDED)
     """As its request had them."""
-    call: str | None = None
+    call: str | None = field(default=None, metadata=ADDED)
     """The id of the call that it was about."""
-    reason: str | None = None
+    reason: str | None = field(default=None, metadata=ADDED)
     """What the person said for a no, if anything."""
 
 
@@ -307,14 +307,14 @@ class Trace:
     answers: tuple[Answer, ...]
     origin: str | None
     """Where its flow was declared, as the CLI's FLOW argument would name it."""
-    path: str = ""
+    path: str = field(default="", metadata=ADDED)
     """For a child flow, what the ids of its steps start with."""
-    children: tuple[ChildTrace, ...] = ()
+    children: tuple[ChildTrace, ...] = field(default=(), metadata=ADDED)
     """At any depth, in the order in which they started."""
-    upgrades: tuple[Upgrade, ...] = ()
-    experiment: str | None = None
+    upgrades: tuple[Upgrade, ...] = field(default=(), metadata=ADDED)
+    experiment: str | None = field(default=None, metadata=ADDED)
     """For a sample, the id of its experiment."""
-    updated_at: datetime | None = None
+    updated_at: datetime | None = field(default=None, metadata=ADDED)
     """The time of its latest event, which is as far as `spent` counts."""
 
 

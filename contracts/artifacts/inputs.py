@@ -17,13 +17,6 @@ from affidavit.contracts.values.typecheck import mismatch
 from affidavit.contracts.vocabulary import Visibility
 
 
-def _plain_inputs(inputs: Mapping[str, object]) -> dict[str, object]:
-    """With each artifact replaced by its payload."""
-    return {
-        n: given.payload if isinstance(given, Artifact) else given for n, given in inputs.items()
-    }
-
-
 def admit(
     program: Program,
     inputs: Mapping[str, object],
@@ -38,9 +31,10 @@ def admit(
     it has been packed already.
     """
     manifest, payloads, trees, recorded = program.plan.manifest, [], {}, []
-    for name, value in _plain_inputs(inputs).items():
-        cited = isinstance(inputs[name], Artifact)
-        if problem := schema_problem(value) or (cited and mismatch(value, program.types[name])):
+    for name, given in inputs.items():
+        source = given if isinstance(given, Artifact) else None
+        value = source.payload if source else given
+        if problem := schema_problem(value) or (source and mismatch(value, program.types[name])):
             raise Refusal("input.invalid", f"Input {name!r} doesn't fit its type: {problem}.")
         tree = encode(value, program.types[name], path=name, limits=limits)
         data = dumps(tree)
@@ -48,7 +42,6 @@ def admit(
         payload = pack(data)
         payloads.append(payload)
         trees[name] = loads(payload.data) if payload.redactions else tree
-        source = given if isinstance(given := inputs[name], Artifact) else None
         levels = (at_most, _declared(manifest, name), source.visibility if source else at_most)
         size, visibility = len(payload.data), Visibility.narrowest(*levels)
         recorded.append(

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Protocol
 
-from attrs import asdict, frozen
+from attrs import asdict, field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.limits import moment
 from affidavit.contracts.names import CHILD_MARK, join, last_segment, parent, step_name
 from affidavit.contracts.payloads import Ref
@@ -259,10 +260,10 @@ class Origin:
     artifact_id: str
     cited: bool
     """A claim among the artifact's ancestors quotes it."""
-    text: str = ""
-    start: int | None = None
+    text: str = field(default="", metadata=ADDED)
+    start: int | None = field(default=None, metadata=ADDED)
     """Where `text` begins at `location`, in bytes."""
-    quotes: tuple[str, ...] = ()
+    quotes: tuple[str, ...] = field(default=(), metadata=ADDED)
     """What those claims quote from it, whether or not that is in `text`."""
 
 

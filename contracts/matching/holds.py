@@ -233,9 +233,8 @@ class Obstacles:
         if incoming.key not in self._policy.repeats:
             return incoming.effect is Effect.WRITE
         recorded = self._record.calls.get(incoming.key)
-        return (
-            recorded is not None and recorded.inherited is not None
-        )  # An earlier fork repeated it.
+        # If it is inherited, an earlier fork has repeated it.
+        return recorded is not None and recorded.inherited is not None
 
     def _adopt(self, incoming: IncomingCall, call: Call) -> bool:
         if inherited_call := self._moved.adopt(call):

@@ -1,12 +1,10 @@
 """The lines in which parked runs wait for room in a quota."""
 
-from decimal import Decimal
 from typing import NamedTuple
 
-from affidavit.contracts.budgets import Cost
 from affidavit.contracts.names import CALL_SEGMENT
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.ledger import amounts_of
+from affidavit.contracts.record.ledger import usd_units
 from affidavit.contracts.values.jsontext import dumps_text, loads
 
 NO_LINE = ""
@@ -55,4 +53,4 @@ def need_of(shortage: e.Shortage) -> int:
     """In the units of its dimension."""
     if shortage.dimension != "usd":
         return int(shortage.needed)
-    return amounts_of(Cost(usd=Decimal(shortage.needed))).get("usd", 0)
+    return usd_units(shortage.needed)

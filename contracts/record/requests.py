@@ -1,12 +1,12 @@
 """Binding a person's answer to exactly one request."""
 
-from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
 from attrs import evolve, frozen
 
 from affidavit.contracts.budgets import DIMENSIONS, Budget
+from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.phrases import answer_words
 from affidavit.contracts.record.events import (
@@ -155,13 +155,13 @@ def closed(state: RequestState, response: Response | None = None, said: str = ""
     """For an answer that comes too late. `said` is the value of the first one, in words."""
     request, answer = state.request, state.answer
     if state.withdrawn is Withdrawal.EXPIRED and request.expires_us is not None:
-        at = datetime.fromtimestamp(request.expires_us // 10**6, UTC)
+        at = moment(request.expires_us)
         message = f"Request {request.id} expired at {at:%Y-%m-%d %H:%M:%S} UTC."
         return Refusal("request.answered", f"{message} This answer was not recorded.")
     if answer is None:
         message = f"Request {request.id} needs no answer now. Nothing was changed."
         return Refusal("request.answered", message)
-    at = datetime.fromtimestamp(state.answered_us // 10**6, UTC)
+    at = moment(state.answered_us)
     deed = answer_words(request.request_kind, answer.granted) + (f" ({said})" if said else "")
     how = f"{answer.by!r} {deed} at {at:%Y-%m-%d %H:%M:%S} UTC"
     if response is not None and _repeats(response, request, answer):

@@ -65,8 +65,9 @@ def checked_timeout(option: str, timeout: object, code: str = "option.invalid") 
     if timeout is None:
         return None
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-    is_number = isinstance(seconds, int | float) and not isinstance(seconds, bool)
-    if not (is_number and isinstance(seconds, int | float) and 0 <= seconds <= MAX_TIMEOUT_SECONDS):
+    if isinstance(seconds, bool) or not (
+        isinstance(seconds, int | float) and 0 <= seconds <= MAX_TIMEOUT_SECONDS
+    ):
         raise Refusal(
             code,
             f"{option}={timeout!r:.80} is not valid. Give seconds or a timedelta, from zero to "

@@ -6,8 +6,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
-from attrs import frozen
+from attrs import field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.limits import moment
 from affidavit.contracts.payloads import Ref, read_object
@@ -21,7 +22,7 @@ from affidavit.contracts.vocabulary import RequestKind
 
 @frozen(kw_only=True)
 class Selection:
-    """A filter on runs. An empty field matches all, but replays and judgments need `modes`."""
+    """A filter on runs. An empty field matches all, but `LINKED_MODES` need `modes`."""
 
     statuses: tuple[str, ...] = ()
     flow: str | None = None
@@ -159,8 +160,8 @@ class Period:
     tokens: int
     usd: Decimal
     """All that those runs have spent so far."""
-    estimated_calls: int
-    estimated_usd: Decimal
+    estimated_calls: int = field(default=0, metadata=ADDED)
+    estimated_usd: Decimal = field(default=Decimal(0), metadata=ADDED)
     """As in a `SpendingGroup`."""
 
 

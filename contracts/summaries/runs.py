@@ -1,13 +1,11 @@
-"""A run's record as the `Run` that a host gets: its outputs, reason, requests and warnings."""
+"""A run's record as the `Run` that a host gets: its status, reason, outputs and findings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from affidavit.contracts.answers.edits import editable_of
-from affidavit.contracts.answers.expectations import Expected, expected_of, refs_of_expected
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.lazy_fields import lazily
 from affidavit.contracts.limits import moment
@@ -19,22 +17,19 @@ from affidavit.contracts.names import (
     last_segment,
     lineage,
     parent,
-    step_name,
-    within,
 )
 from affidavit.contracts.payloads import Ref, read_detail, shown
 from affidavit.contracts.phrases import listed, short_hash
 from affidavit.contracts.plans.determinism import Entropy, entropy_of
-from affidavit.contracts.quotas.rules import explained, figures_of
-from affidavit.contracts.record.arguments import shown_arguments
-from affidavit.contracts.record.calls import may_have_written
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.events import Found, RequestOpened, Stop
+from affidavit.contracts.record.events import Found, Stop
 from affidavit.contracts.record.ledger import Amounts, spent_of
 from affidavit.contracts.record.state import FlowState, Record
 from affidavit.contracts.record.undos import undoes_all
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.results import Coverage, Failure, Finding, Request, Run, Spent
+from affidavit.contracts.results import Coverage, Failure, Finding, Run, Spent
+from affidavit.contracts.summaries.requests import refs_of_requests, request_of, waited_for
+from affidavit.contracts.summaries.warnings import warnings_of
 from affidavit.contracts.values.codec import decode, decode_plain
 from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.verdicts.builtin_checks import (
@@ -47,41 +42,13 @@ from affidavit.contracts.verdicts.builtin_checks import (
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Category,
-    Cut,
     Effect,
     Mode,
-    RequestKind,
     Result,
     Status,
     Visibility,
 )
 
-_NEEDS = {
-    RequestKind.APPROVAL: "approval of a call to {tool}",
-    RequestKind.QUESTION: "an answer to a question",
-    RequestKind.UNKNOWN_OUTCOME: "someone to say whether a call to {tool} happened",
-    RequestKind.ESCALATION: "a person's decision on a finding",
-    RequestKind.BUDGET: "a higher budget",
-    RequestKind.UNDO: "someone to say whether to send the undo {tool}",
-    RequestKind.SIGNAL: "a signal",
-    RequestKind.QUOTA: "room in a quota",
-    RequestKind.TIMER: "a time",
-    RequestKind.ONCE: "the outcome of the first write with its key",
-    RequestKind.REPEAT: (
-        "someone to say whether to send a second call to {tool}, which may be a retry of one "
-        "that has happened"
-    ),
-}
-_CAUSES = {
-    Cut.CRASH: "its process died during the call",
-    Cut.ERROR: "it ended in an error that doesn't prove that nothing happened",
-    Cut.TIMEOUT: "it timed out",
-    Cut.STOPPED: "a cancel, a deadline or the closing of its runtime cut it",
-    Cut.ABANDONED: "the step's own code cancelled it, as a timeout or a task group does",
-    Cut.RESTORED: "this store is a backup, and the original may have sent it since",
-    Cut.UNREPORTED: "no result was reported",
-}
-_LONGEST_ERROR = 300
 _UNSETTLED = (CallStatus.SENT, CallStatus.UNKNOWN)
 
 
@@ -97,18 +64,8 @@ def refs_of_run(record: Record, flow: str = ROOT) -> set[Ref]:
     stop = stop_of(record, flow)
     refs = {step.output for path, step in record.steps.items() if parent(path) == flow}
     refs |= {found.reason for found in record.findings.get(flow, ())}
-    for call in (request.call for request in record.pending if request.call):
-        asked = record.calls.get(call.id)
-        refs |= {call.arguments, call.bound, asked.error if asked else None}
-        refs |= {asked.edited if asked else None, *refs_of_expected(call)}
-    refs |= {ref for request in record.pending for ref in (request.objection, request.editable)}
     refs |= {warning.detail for warning in record.warnings}
-    refs |= {
-        f.reason
-        for r in record.pending
-        if r.rule
-        for f in record.findings.get(r.account or ROOT, ())
-    }
+    refs |= refs_of_requests(record)
     refs.add(stop.detail if stop else None)
     return {ref for ref in refs if ref}
 
@@ -134,7 +91,7 @@ def run_of(
     found = record.findings.get(flow, ())
     stop = stop_of(record, flow)
     failure = failure_of(stop, payloads) if stop else None
-    waiting_on = tuple(_request(record, request, payloads) for request in record.pending)
+    waiting_on = tuple(request_of(record, request, payloads) for request in record.pending)
     # A child's Run goes to its parent's code, which must see the same id in a replay.
     replayed = record.started.parent if record.started.mode.reruns else None
     owner = replayed or record.run_id
@@ -159,7 +116,7 @@ def run_of(
         reason=("UNSAFE. " if record.started.mode is Mode.UNSAFE else "")
         + _reason(record, payloads, status, failure, found),
         outputs=outputs,
-        warnings=tuple(_warnings(record, flow, failed, payloads)),
+        warnings=tuple(warnings_of(record, flow, failed, payloads)),
         failure=failure,
         budget=record.budgets[flow],
         waiting_on=waiting_on,
@@ -328,68 +285,6 @@ def _finding_with(found: Found, reason: str | None, cost: Cost) -> Finding:
     )
 
 
-def _request(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> Request:
-    call, kind = request.call, request.request_kind
-    if request.signal is not None:
-        arguments: Mapping[str, Any] = {"name": request.signal}
-    elif request.shortage is not None:
-        arguments = figures_of(request.shortage)
-    elif call is not None:
-        # A question is put to the operator, whatever else its step keeps from them.
-        visibility = record.steps[call.step].started.visibility
-        visibility = Visibility.OPERATOR if kind is RequestKind.QUESTION else visibility
-        edited = record.calls[call.id].edited if call.id in record.calls else None
-        arguments = shown_arguments(call, payloads, visibility, edited)
-    elif request.rule is not None:
-        found = (
-            f for f in record.findings.get(request.account or ROOT, ()) if f.rule == request.rule
-        )
-        reasons = (read_detail(payloads, finding.reason, finding.visibility) for finding in found)
-        arguments = {"rule": request.rule, "reason": next(reasons, None)}
-    else:
-        account, dimension = request.account or ROOT, request.dimension or ""
-        arguments = {
-            "dimension": dimension,
-            "limit": getattr(record.budgets[account], dimension),
-            "spent": getattr(spent_of(record.spent[account]), dimension),
-        }
-    tool = call.tool if call and call.effect is not Effect.WAIT else None
-    takes_a_value = kind in (RequestKind.QUESTION, RequestKind.UNKNOWN_OUTCOME)
-    expected = expected_of(call, payloads) if call and takes_a_value else Expected()
-    return Request(
-        id=request.id,
-        kind=kind,
-        step=request.step,
-        tool=tool,
-        arguments=arguments,
-        type=expected.name,
-        hint=expected.hint,
-        options=expected.options,
-        objection=_objection(record, request, payloads),
-        editable=editable_of(request, payloads),
-        run_id=record.run_id,
-        flow=record.started.flow.name,
-        mode=record.started.mode,
-        session=record.started.session,
-        labels=dict(record.started.labels),
-        created_at=moment(record.opened_us[request.id]),
-        expires_at=None if request.expires_us is None else moment(request.expires_us),
-    )
-
-
-def _objection(record: Record, request: RequestOpened, payloads: Mapping[Ref, bytes]) -> str | None:
-    if request.call and request.repeats and request.why is None:
-        first = record.calls[request.repeats].call
-        if first.path != request.call.path:
-            other = ", with other arguments" * (first.digest != request.call.digest)
-            return f"step {step_name(first.step)!r} made such a write before an upgrade{other}"
-    if request.call is None or request.why is None:
-        return request.why
-    visibility = record.steps[request.call.step].started.visibility
-    said = read_detail(payloads, request.objection, visibility)
-    return f"{request.why}: {said}" if said else request.why
-
-
 def _reason(
     record: Record,
     payloads: Mapping[Ref, bytes],
@@ -398,7 +293,7 @@ def _reason(
     findings: tuple[Found, ...],
 ) -> str:
     if status is Status.WAITING and record.pending:
-        needs = dict.fromkeys(_waited_for(request, record, payloads) for request in record.pending)
+        needs = dict.fromkeys(waited_for(record, request, payloads) for request in record.pending)
         return f"It waits for {', and for '.join(needs)}."
     if failure is not None:
         is_paused = status in (Status.WAITING, Status.INTERRUPTED)
@@ -447,76 +342,3 @@ def _why_paused(record: Record, status: Status) -> str:
 def why_accepted(findings: Sequence[Found]) -> str:
     passed = sum(found.result is Result.PASSED for found in findings)
     return f"Every step finished, and {passed} of {len(findings)} checks passed."
-
-
-def _waited_for(request: RequestOpened, record: Record, payloads: Mapping[Ref, bytes]) -> str:
-    call, why = request.call, _objection(record, request, payloads) or request.signal
-    if call and request.shortage:
-        why = explained(request.shortage, call.tool)
-    if request.request_kind is RequestKind.TIMER:
-        why = f"{moment(request.expires_us or 0):%Y-%m-%d %H:%M:%S} UTC"
-    state = record.calls.get(call.id) if call else None
-    if state and state.cut and request.request_kind is RequestKind.UNKNOWN_OUTCOME:
-        visibility = record.steps[state.call.step].started.visibility
-        error = read_detail(payloads, state.error, visibility)
-        why = _CAUSES[state.cut] + (f": {error[:_LONGEST_ERROR]}" if error else "")
-    need = _NEEDS[request.request_kind].format(tool=call.tool if call else None)
-    return f"{need} ({why})" if why else need
-
-
-def _warnings(
-    record: Record, flow: str, failed: Sequence[Finding], payloads: Mapping[Ref, bytes]
-) -> Iterator[str]:
-    for warning in record.warnings:
-        if flow == ROOT or warning.code.startswith("mode."):
-            said = read_detail(payloads, warning.detail, Visibility.OPERATOR)
-            yield f"{warning.summary} {said}" if said else warning.summary
-    yield from _finding_warnings(record, flow, failed)
-    yield from _step_warnings(record, flow)
-    yield from _call_warnings(record)
-
-
-def _finding_warnings(record: Record, flow: str, failed: Sequence[Finding]) -> Iterator[str]:
-    for asked in record.requests:
-        request, answer = asked.request, asked.answer
-        if request.rule and answer and answer.granted and within(request.account or ROOT, flow):
-            yield f"{answer.by!r} let {request.rule!r} pass when it was escalated."
-    accepted = record.flows[flow].status is Status.ACCEPTED
-    for found in failed:
-        if accepted or not found.blocking:
-            said = f": {found.reason}" if found.reason else "."
-            yield f"{found.engine.capitalize()} {found.rule!r} failed{said}"
-
-
-def _step_warnings(record: Record, flow: str) -> Iterator[str]:
-    for path, child in record.flows.items():
-        if child.stop and path != flow and within(path, flow):
-            yield f"Child flow {child.admission.name!r} stopped: {child.stop.summary}."
-    for path, step in record.steps.items():
-        if step.output and step.error and parent(path) == flow:
-            failed = step.started.attempt - 1
-            yield f"Step {last_segment(path)!r} finished after {failed} failed attempt(s)."
-
-
-def _call_warnings(record: Record) -> Iterator[str]:
-    estimated, unrecorded = set(), set[tuple[str, str]]()
-    for state in record.calls.values():
-        call = state.call
-        unrecorded.update((call.step, name) for name in call.unrecorded_tools)
-        if state.estimated:
-            estimated.add(call.tool)
-        if state.status is CallStatus.DENIED:
-            yield f"{state.by!r} denied a call to {call.tool} in step {step_name(call.step)!r}."
-    for step, name in sorted(unrecorded):
-        yield (
-            f"Step {step_name(step)!r} gave a model the result of {name!r}, and no call was "
-            "recorded for it. Make it an af.tool of that name, or if it is safe to run again, "
-            "name it in govern(client, inline=[...])."
-        )
-    if estimated and record.started.mode is not Mode.OBSERVE:
-        tools = ", ".join(sorted(estimated))
-        yield f"The spend is an estimate: calls to {tools} of unknown cost are charged high."
-    for inherited in record.inherited.values():
-        call = inherited.state.call
-        if may_have_written(inherited.state) and record.status.sealed:
-            yield f"A write to {call.tool} ({call.id[:8]}), made before the fork, was not reused."

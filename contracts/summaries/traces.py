@@ -7,7 +7,7 @@ from affidavit.contracts.limits import moment
 from affidavit.contracts.names import ROOT, last_segment, parent, within
 from affidavit.contracts.payloads import Ref, read_detail, shown, withheld_for
 from affidavit.contracts.plans.plan import Environment, read_plan
-from affidavit.contracts.record.arguments import read_result, shown_arguments
+from affidavit.contracts.record.arguments import shown_arguments
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Admission, ArtifactMade, CallState
 from affidavit.contracts.record.ledger import spent_of
@@ -54,7 +54,7 @@ def trace_of(record: Record, payloads: Mapping[Ref, bytes], *, flow: str, live: 
     origin = decode_plain(loads(payloads[ref])) if ref else None
     return Trace(
         run=run_of(record, payloads, flow=flow, live=live),
-        inputs=_inputs(record.flows[flow].admission, payloads),
+        inputs=shown_inputs(record, payloads, flow),
         steps=tuple(_steps(record, payloads, live)),
         answers=tuple(_answers(record, payloads, flow)),
         origin=origin if isinstance(origin, str) else None,
@@ -70,8 +70,9 @@ def _plain(payloads: Mapping[Ref, bytes], ref: Ref, visibility: str) -> Any:
     return decode_plain(loads(shown(payloads, ref, visibility)))
 
 
-def _inputs(flow: Admission, payloads: Mapping[Ref, bytes]) -> dict[str, Any]:
-    return {given.name: _plain(payloads, given.value, given.visibility) for given in flow.inputs}
+def shown_inputs(record: Record, payloads: Mapping[Ref, bytes], flow: str = ROOT) -> dict[str, Any]:
+    inputs = record.flows[flow].admission.inputs
+    return {given.name: _plain(payloads, given.value, given.visibility) for given in inputs}
 
 
 def _children(
@@ -99,7 +100,7 @@ def _children(
             status=status,
             reason=reason,
             failure=failure,
-            inputs=_inputs(child.admission, payloads),
+            inputs=shown_inputs(record, payloads, path),
             outputs=outputs[path],
             findings=tuple(finding_of(record, each, payloads) for each in found),
             spent=spent_of(record.spent[path]),
@@ -166,8 +167,8 @@ def _answers(record: Record, payloads: Mapping[Ref, bytes], flow: str) -> Iterat
             step = record.steps.get(request.step or ROOT)
             visibility = step.started.visibility if step else Visibility.OPERATOR
             yield Answer(
-                request=state.request.id,
-                kind=state.request.request_kind,
+                request=request.id,
+                kind=request.request_kind,
                 by=state.answer.by,
                 granted=state.answer.granted,
                 at=moment(state.answered_us),
@@ -198,9 +199,7 @@ def _call(
         status=CallStatus.UNKNOWN if cut_by_crash else state.status,
         arguments=shown_arguments(call, payloads, visibility, state.edited),
         requested_arguments=shown_arguments(call, payloads, visibility) if state.edited else None,
-        result=read_result(shown(payloads, state.result, visibility), None)
-        if state.result
-        else None,
+        result=_plain(payloads, state.result, visibility) if state.result else None,
         error=read_detail(payloads, state.error, visibility),
         cost=state.cost,
         estimated=state.estimated,

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, Self
 from attrs import frozen
 
 from affidavit.contracts.names import ROOT
-from affidavit.contracts.payloads import Ref, shown
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.events import CallState
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Run
-from affidavit.contracts.values.codec import decode_plain
-from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import CallStatus, Effect
 
 
@@ -83,13 +81,6 @@ def _is_count(text: str) -> bool:
 
 def refs_of_inputs(record: Record) -> set[Ref]:
     return {given.value for given in record.flows[ROOT].admission.inputs}
-
-
-def shown_inputs(record: Record, payloads: Mapping[Ref, bytes]) -> dict[str, Any]:
-    return {
-        given.name: decode_plain(loads(shown(payloads, given.value, given.visibility)))
-        for given in record.flows[ROOT].admission.inputs
-    }
 
 
 def latest_model_call(record: Record, until_us: int) -> CallState | None:

@@ -87,8 +87,6 @@ class _Normalizer:
             return self._numbers.setdefault(item, len(self._numbers))
         if key in _NOISE:
             return None
-        if key == "provider_data" and type(item) is dict:  # The Agents SDK adds it to each item.
-            return {**item, "response_id": None}
         is_result = key == "content" and "part_kind" in message
         if key in _USERS_OWN or is_result or type(item) is str:
             return item

@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.names import step_name
 from affidavit.contracts.plans.envelope import EXACT, Envelope
 from affidavit.contracts.vocabulary import Effect, Verdict
@@ -57,12 +58,12 @@ class Difference:
     replayed: Any = None
     tolerated: bool = False
     """The run's envelope allows it."""
-    effect: str | None = None
+    effect: str | None = field(default=None, metadata=ADDED)
     """Of the call that it concerns, such as `model`."""
-    unreached: bool = False
+    unreached: bool = field(default=False, metadata=ADDED)
     """It is a recorded write that an earlier difference kept the replay from getting to."""
-    recorded_call: ComparedCall | None = None
-    replayed_call: ComparedCall | None = None
+    recorded_call: ComparedCall | None = field(default=None, metadata=ADDED)
+    replayed_call: ComparedCall | None = field(default=None, metadata=ADDED)
     """For a write that is new, missing or changed, the whole call on each side that has one."""
 
     @property
@@ -142,7 +143,7 @@ class RunDiff:
     """Those that lie downstream of the first."""
     independent: tuple[Difference, ...]
     drift: tuple[str, ...]
-    stopped_at: Mapping[str, tuple[ComparedCall, ...]] = field(factory=dict)
+    stopped_at: Mapping[str, tuple[ComparedCall, ...]] = field(factory=dict, metadata=ADDED)
     """By a run's id, the calls at which its steps left their record. No trace has them."""
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from attrs import field, frozen
 
+from affidavit.contracts.added_fields import ADDED
 from affidavit.contracts.budgets import Cost
 from affidavit.contracts.names import checked_name, composed
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, chosen
@@ -161,9 +162,9 @@ class Observation:
     inputs: Mapping[str, Any] = field(factory=dict, converter=_inputs, kw_only=True)
     gaps: tuple[str, ...] = field(default=(), converter=_gaps, kw_only=True)
     """What the reporter knows to be missing. They go in events, so must quote no user's value."""
-    unread: tuple[str, ...] = field(default=(), converter=_gaps, kw_only=True)
+    unread: tuple[str, ...] = field(default=(), converter=_gaps, kw_only=True, metadata=ADDED)
     """Gaps that may hide a call. With any, no rule about calls can pass."""
-    other_spans: frozenset[str] = field(default=frozenset(), eq=False, kw_only=True)
+    other_spans: frozenset[str] = field(default=frozenset(), eq=False, kw_only=True, metadata=ADDED)
     """The names of spans that weren't taken for calls. A flow may know one for a tool's."""
     place: str = field(default="", eq=False, kw_only=True)
     """Where it was read, for messages. It is not recorded."""

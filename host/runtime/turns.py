@@ -23,6 +23,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Request, Run
 from affidavit.contracts.sessions import Append, rebuilt, refs_of, shown_items
 from affidavit.contracts.summaries.listings import Selection
+from affidavit.contracts.summaries.traces import shown_inputs
 from affidavit.contracts.summaries.turns import (
     Place,
     RequestContext,
@@ -30,7 +31,6 @@ from affidavit.contracts.summaries.turns import (
     Turns,
     latest_model_call,
     refs_of_inputs,
-    shown_inputs,
 )
 from affidavit.contracts.values.placeholders import Withheld
 from affidavit.runtime.reader import Reader, folded
