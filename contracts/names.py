@@ -49,6 +49,14 @@ def checked_name(what: str, name: object, *, forbidden: str = "") -> str:
     return str(name)
 
 
+def by_value(name: object) -> object:
+    """A member of a `(str, Enum)` as the text that it equals, where `str` gives `Class.MEMBER`.
+
+    `checked_name` can't do this for every name: format 1 stored tenants and tools as `str` gives.
+    """
+    return str.__str__(name) if isinstance(name, str) else name
+
+
 def composed(data: Any, *, but: Collection[str] = ()) -> Any:
     """Text or plain data with its accents composed (NFC), except under the keys in `but`.
 

@@ -1,3 +1,5 @@
+from enum import Enum
+
 import pytest
 
 import affidavit as af
@@ -25,6 +27,24 @@ async def test_a_run_keeps_its_labels_and_its_plan(runtime):
     assert plain.labels == {}
     assert labelled.fingerprint == plain.fingerprint
     assert (await runtime.start(greeting(), labels=ANN)).labels == ANN
+
+
+async def test_a_member_of_a_text_enum_names_what_its_value_does(runtime):
+    word = Enum("Word", {"PLAN": "plan", "FREE": "free", "PAID": "paid"}, type=str)
+    flow = af.Flow("waits")
+
+    @flow.step
+    async def both(ctx: af.Context) -> list:
+        return [await ctx.receive(word.PAID), await ctx.receive("paid")]
+
+    await runtime.set_quota(af.Quota(word.FREE, calls=1, where={"plan": "free"}), by="ops")
+    run = await runtime.run(flow, labels={word.PLAN: word.FREE})
+    assert run.labels == {"plan": "free"}
+    assert [each.quota.name for each in await runtime.quotas(labels=run.labels)] == ["free"]
+    await runtime.remove_quota(word.FREE, by="ops")
+    await runtime.signal(run.id, "paid", 1)
+    await runtime.signal(run.id, word.PAID, 2)
+    assert (await runtime.resume(run.id, flow)).outputs == {"both": [1, 2]}
 
 
 async def test_forks_replays_and_judgments_have_their_sources_labels(runtime):
