@@ -230,7 +230,7 @@ class Visibility(StrEnum):
     FLOW = "flow"
     """The steps and checks of its own run, and no reader."""
     SECRET = "secret"
-    """Only the steps and checks that name it, and it never enters a compiled context."""
+    """Only the steps and checks that name it, and a context only if `inputs=` names it."""
 
     @classmethod
     def _missing_(cls, value: object) -> "Visibility":

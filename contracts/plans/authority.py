@@ -15,7 +15,7 @@ from affidavit.contracts.plans.manifest import (
     strings,
 )
 from affidavit.contracts.plans.program import Program
-from affidavit.contracts.refusals import Problem, suggestion
+from affidavit.contracts.refusals import Problem
 from affidavit.contracts.vocabulary import Effect, Mode, StepKind
 
 _KINDS = frozenset(StepKind)
@@ -111,16 +111,9 @@ def _effect_problems(manifest: Manifest, grant: Grant) -> Iterator[Problem]:
 
 
 def _coverage_problems(manifest: Manifest) -> Iterator[Problem]:
-    checks = {check.name for check in manifest.checks}
-    for name in manifest.policy.required_checks:
-        if name not in checks:
-            yield Problem(
-                "policy.coverage",
-                f"The policy requires the check {name!r}. Declare it.{suggestion(name, checks)}",
-            )
-    policy = manifest.policy
+    policy, checks = manifest.policy, manifest.checks
     if policy.checked_steps or policy.coverage:
-        named = {port.name for check in manifest.checks for port in check.takes}
+        named = {port.name for check in checks for port in check.takes}
         steps = [step.id for step in manifest.steps]
         if lack := policy.lacks_coverage(steps, named.intersection(steps)):
             yield Problem(

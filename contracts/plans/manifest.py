@@ -1,6 +1,6 @@
 """A flow's declaration as plain data. Python and manifest files both produce one."""
 
-import math
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from functools import partial
@@ -45,7 +45,7 @@ def strings(what: str, given: object) -> tuple[str, ...]:
 
 
 def _amount(value: float) -> float:
-    if type(value) not in (int, float) or not 0 <= value < math.inf:
+    if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
         raise Refusal("option.invalid", f"{value!r:.80} is no amount. Give zero or more.")
     return float(value)
 

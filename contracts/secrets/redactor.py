@@ -240,7 +240,7 @@ class Redactor:
 
 _HEADER = "authorization"
 _HEADER_NAME = re.compile(r"(?i)(?:authorization|-key|-token)\Z")
-"""An entry of a dict that has such a name is read as a header's line."""
+"""A dict's entry or a pair that has such a name is read as a header's line."""
 
 
 class _Masker(Rewriter):
@@ -248,6 +248,12 @@ class _Masker(Rewriter):
         self.redactor = redactor
         self.fired = fired
         self.number = number
+
+    def tree(self, tree: Json, path: Trail = ()) -> Json:
+        match tree:
+            case [str(name), str(value)] if _HEADER_NAME.search(name):
+                return [self.text(name, (*path, 0)), self.text(value, (*path, name))]
+        return super().tree(tree, path)
 
     def text(self, text: str, path: Trail) -> str:
         if path and type(name := path[-1]) is str and _HEADER_NAME.search(name):

@@ -223,7 +223,10 @@ class _StandIn:
         # To write a model as JSON, pydantic asks for the value only to see whether it is empty.
         if sys._getframe(1).f_code.co_name == "_serialize_secret_field":
             return MASK
-        raise Refusal(
+        raise self._no_value()
+
+    def _no_value(self) -> Refusal:
+        return Refusal(
             "value.unrebuildable",
             f"The value of this {type(self).__name__} was kept out of the record, so this copy "
             "doesn't have it. Pass af.Secret(name) to the tool that needs it, or have that tool "
@@ -231,6 +234,15 @@ class _StandIn:
         )
 
     _secret_value = property(get_secret_value)
+
+    def __eq__(self, other: object) -> bool:
+        """pydantic's own would call it unequal to any secret that isn't such a copy."""
+        if not isinstance(other, _original_class(type(self))):
+            return NotImplemented
+        raise self._no_value()
+
+    def __hash__(self) -> int:
+        raise self._no_value()
 
     def __bool__(self) -> bool:
         return True

@@ -75,6 +75,7 @@ def test_a_private_key_that_was_cut_short_is_masked():
         quote(f"https://x/?api_key=YOUR_API_KEY&page_token={BODY}&key=q1/report-2024.pdf", ""),
         quote("postgres://user:password@localhost/app http://x:8080?to=ann@example.com", ""),
         'SIGNED = ("authorization", "x-amz-content-sha256")',
+        ("authorization", "x-amz-content-sha256"),
         "Authorization: Basic dXNlcjpwYXNzd29yZA==",
         "/v1?api_key=YOUR_API_KEY&token={token}&secret=${SECRET} ?key=reports/2024-q1-final.pdf",
         f"/items?page_token={BODY}&cursor={BODY}&sort_key=created_at&key=customer_name_last",
@@ -241,11 +242,13 @@ def test_the_prefilter_misses_no_match_and_redaction_is_idempotent():
     [
         lambda key: {"Authorization": f"Token {key}"},
         lambda key: {"headers": {"x-api-key": key}},
+        lambda key: [["Accept", "*/*"], ["Authorization", f"Token {key}"]],
+        lambda key: [{"$tuple": ["x-api-key", key]}],
         lambda key: f"client_secret={key}&grant_type=client_credentials",
         lambda key: f"https://shop.test/#access_token={key}",
     ],
 )
-def test_a_credential_is_masked_in_a_dict_of_headers_a_form_and_a_fragment(around):
+def test_a_credential_is_masked_in_headers_a_form_and_a_fragment(around):
     key = bytes(range(160, 176)).hex()
     data, rules = Redactor().redact(dumps(around(key)))
     assert rules and key.encode() not in data

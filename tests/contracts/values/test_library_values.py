@@ -1,6 +1,7 @@
 """Classes of the standard library, pydantic and numpy, as steps and tools pass them."""
 
 import enum
+import operator
 import re
 import subprocess
 import sys
@@ -128,6 +129,16 @@ def test_a_reader_with_no_annotations_gets_plain_data():
     value.append(pydantic.SecretStr("hunter2"))
     plain = ["https://a.example/", {"a": 1}, [[1, 0], [0, 1]], True, "[redacted:secret-field]"]
     assert decode_plain(encode(value)) == readable(value) == plain
+
+
+@pytest.mark.parametrize("given", [pydantic.SecretStr("hunter2"), pydantic.SecretBytes(b"hunter2")])
+def test_a_secret_whose_value_was_not_kept_is_never_said_to_differ_from_another(given):
+    copy = read(write(given))
+    for one, other in (copy, given), (given, copy), (copy, read(write(given))):
+        for compare in operator.eq, operator.ne:
+            with pytest.raises(af.Refusal, match="kept out of the record"):
+                compare(one, other)
+    assert copy not in (None, "hunter2")
 
 
 def test_a_difference_is_found_inside_an_array_or_in_its_dtype():
