@@ -7,8 +7,9 @@ from attrs import frozen
 
 
 def link(page: str, /, **query: object) -> str:
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return f"./{page}?{given}" if given else f"./{page}"
+    """`None` is left out, and a list gives its name once for each item."""
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"./{page}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
 def anchor(kind: str, *names: str) -> str:

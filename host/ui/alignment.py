@@ -74,9 +74,8 @@ def pieces(old: str, new: str) -> list[Piece]:
     for piece in lines:
         if found and _is_same(found[-1][0]) == _is_same(piece):
             found[-1].append(piece)
-        elif len(found) > 1 and found[-1] == [
-            Piece(" ", " ")
-        ]:  # Changed neighbours are one change.
+        elif len(found) > 1 and found[-1] == [Piece(" ", " ")]:
+            # Changed neighbours are one change.
             space = found.pop()
             found[-1] += [*space, piece]
         else:

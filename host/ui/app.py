@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeAlias
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 import anyio
 from starlette.applications import Starlette
@@ -26,6 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import affidavit as af
 from affidavit.contracts.phrases import harmless
+from affidavit.ui.addresses import link
 from affidavit.ui.answers import Answers, receipt, standing
 from affidavit.ui.routes import PAGES
 from affidavit.ui.templating import compile_templates, render, script, style
@@ -106,7 +107,7 @@ class App:
         which = {name: form.get(name, "") for name in ("run", "request")}
         if request.headers.get("accept") != "application/json":
             await self._answers.give(visit, form)
-            return RedirectResponse(f"./answered?{urlencode(which)}", 303)
+            return RedirectResponse(link("answered", **which), 303)
         try:
             await self._answers.give(visit, form)
         except af.Refusal as refusal:

@@ -1,4 +1,4 @@
-"""Finding the chat messages in a call's arguments and result, to show them as a conversation."""
+"""A value with its chat messages drawn in their places. Unlike `speech.py`, it hides no key."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -8,13 +8,11 @@ from typing import Any
 
 from attrs import frozen
 
-import affidavit as af
 from affidavit.contracts import chats
 from affidavit.contracts.phrases import counted, exact
 
 _KNOWN = ("user", "assistant", "system", "tool")
 _DEEPEST = 4
-_GONE = object()
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
@@ -35,36 +33,6 @@ class Message:
     @property
     def side(self) -> str:
         return self.role if self.role in _KNOWN else "other"
-
-
-@frozen
-class Split:
-    messages: tuple[Message, ...]
-    rest: Any
-    """The value less its messages."""
-    has_rest: bool
-
-
-def split(value: Any) -> Split:
-    """Take the chat messages out of a value. Where they were is lost, which `pieces` keeps."""
-    found: list[Message] = []
-    rest = _without_messages(value, found, _DEEPEST)
-    return Split(tuple(found), None if rest is _GONE else rest, rest is not _GONE)
-
-
-def _without_messages(value: Any, found: list[Message], depth: int) -> Any:
-    items = value if isinstance(value, list | tuple) else [value]
-    if items and all(map(chats.speaker_of, items)):
-        found += map(_message, items)
-        return _GONE
-    if not (depth and value and isinstance(value, dict | list)):
-        return value
-    pairs = value.items() if isinstance(value, dict) else enumerate(value)
-    inner = ((key, _without_messages(item, found, depth - 1)) for key, item in pairs)
-    kept = {key: item for key, item in inner if item is not _GONE}
-    if not kept:
-        return _GONE
-    return kept if isinstance(value, dict) else list(kept.values())
 
 
 @frozen
@@ -172,13 +140,14 @@ def _block(block: Any) -> tuple[Part, Mapping[Any, Any]]:
             return Part(text), {}
         case {"type": "text", "text": str(text), **rest}:
             return Part(text), rest
+        case {"type": "input_text" | "output_text", "text": str(text)}:
+            return Part(text), _less(block, "text")
         case {"part_kind": "text" | "user-prompt" | "system-prompt", "content": str(text)}:
             return Part(text), _less(block, "content")
     match chats.call_in_block(block):
         case chats.ToolCall(chats.Form.BLOCK, name=str(name), is_complete=True) as call:
-            return Part(exact(call.arguments), f"calls {name}"), _less(
-                block, "type", "name", "input"
-            )
+            unsaid = _less(block, "type", "name", "input")
+            return Part(exact(call.arguments), f"calls {name}"), unsaid
     match block:
         case {"type": str(kind), **rest} | {"part_kind": str(kind), **rest}:
             return Part(exact(rest), kind), {}
@@ -193,38 +162,3 @@ def _tool_call(entry: Any) -> tuple[Part, Mapping[Any, Any]]:
     if (function := entry.get("function")) is not None:
         rest = _less(entry, "function") | _placed("function", _less(function, "name", "arguments"))
     return Part(given if isinstance(given, str) else exact(given), f"calls {call.name}"), rest
-
-
-@frozen
-class ShownCall:
-    call: af.CallTrace
-    before: Mapping[str, Any] | None
-    """The arguments of the last call to that tool, if there was one."""
-
-
-@frozen
-class ShownStep:
-    """A step's calls, and the conversation that they add up to."""
-
-    calls: list[ShownCall]
-
-    @property
-    def last_model_call(self) -> af.CallTrace | None:
-        """Of those that were sent messages."""
-        calls = (each.call for each in reversed(self.calls) if each.call.effect is af.Effect.MODEL)
-        return next((call for call in calls if split(dict(call.arguments)).messages), None)
-
-    @property
-    def conversation(self) -> tuple[Message, ...]:
-        """What the last model call was sent, and its reply."""
-        if (call := self.last_model_call) is None:
-            return ()
-        return (*split(dict(call.arguments)).messages, *split(call.result).messages)
-
-
-def shown_step(step: af.StepTrace) -> ShownStep:
-    calls, last_sent = [], dict[tuple[str, str], Mapping[str, Any]]()
-    for call in step.calls:
-        calls.append(ShownCall(call, last_sent.get((call.path, call.tool))))
-        last_sent[call.path, call.tool] = call.arguments
-    return ShownStep(calls)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlencode
 
 from attrs import frozen
 
 import affidavit as af
 from affidavit.contracts.names import composed
+from affidavit.ui.addresses import link
 from affidavit.ui.visit import Visit
 
 MODES = tuple(mode for mode in af.Mode if mode is not af.Mode.PLAN)
@@ -37,12 +37,9 @@ class Filters:
         return at.isoformat()[:19].removesuffix(":00") if at else ""
 
     def link(self, page: str, /, **more: object) -> str:
-        query = {"flow": self.flow, "mode": self.mode, "label": self.pairs}
-        query |= {
-            name: at.isoformat() for name in ("since", "until") if (at := getattr(self, name))
-        }
-        given = {name: value for name, value in (query | more).items() if value is not None}
-        return f"./{page}?{urlencode(given, doseq=True)}".removesuffix("?")
+        """The address of `page` with these filters."""
+        query = {**self.options, "labels": None, "label": self.pairs}
+        return link(page, **query | more)
 
 
 async def filters_of(visit: Visit, names: af.Names) -> Filters:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from attrs import define, field
 
 import affidavit as af
+from affidavit.contracts.chats import messages_in
 from affidavit.contracts.names import (
     CALL_SEGMENT,
     MAP_SEGMENT,
@@ -20,7 +21,7 @@ from affidavit.contracts.names import (
 from affidavit.contracts.phrases import counted, exact, shortened
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.ui.addresses import anchor
-from affidavit.ui.conversations import ShownCall, ShownStep, shown_step
+from affidavit.ui.speech import Line, lines_of, messages_in_reply
 
 _FIRST_ROWS, _LAST_ROWS, _MOST_TROUBLED_ROWS = 100, 50, 100
 _MOST_OPENED = 3
@@ -60,7 +61,6 @@ class StepRow(Row):
     kind: ClassVar = "step"
     step: af.StepTrace
     name: str
-    said: ShownStep
     write: af.CallTrace | None = None
     """For the step of an undo, what it undoes."""
     failed_children: int = 0
@@ -72,11 +72,23 @@ class StepRow(Row):
         is_finished = self.step.status is af.StepStatus.FINISHED
         return "child_failed" if is_finished and self.failed_children else self.step.status
 
+    @property
+    def conversation(self) -> tuple[af.CallTrace, list[Line]] | None:
+        """The last model call that has several messages, with what it was sent and its reply."""
+        for call in reversed(self.step.calls):
+            if call.effect is af.Effect.MODEL:
+                said = [*messages_in(dict(call.arguments)), *messages_in_reply(call.result)]
+                if len(said) > 1:
+                    return call, lines_of(said)
+        return None
+
 
 @define(eq=False, kw_only=True)
 class CallRow(Row):
     kind: ClassVar = "call"
-    shown: ShownCall
+    call: af.CallTrace
+    before: Mapping[str, Any] | None
+    """The arguments of the last call to that tool, if there was one."""
     findings: list[af.Finding] = field(factory=list)
     answers: list[af.Answer] = field(factory=list)
     write: af.CallTrace | None = None
@@ -86,7 +98,7 @@ class CallRow(Row):
 
     @property
     def reconciles(self) -> bool:
-        return last_segment(self.shown.call.path).startswith(RECONCILE_SEGMENT)
+        return last_segment(self.call.path).startswith(RECONCILE_SEGMENT)
 
     @property
     def objections(self) -> list[str]:
@@ -95,7 +107,7 @@ class CallRow(Row):
     @property
     def edited(self) -> list[str]:
         """The names of the arguments that a person changed."""
-        sent, asked = self.shown.call.arguments, self.shown.call.requested_arguments or {}
+        sent, asked = self.call.arguments, self.call.requested_arguments or {}
         both = {**asked, **sent}
         return [
             n for n in both if (n in sent, exact(sent.get(n))) != (n in asked, exact(asked.get(n)))
@@ -149,11 +161,12 @@ class Outline:
             self.open_troubled(row.rows)
 
     def _step_row(self, step: af.StepTrace) -> StepRow:
-        said = shown_step(step)
-        for shown in said.calls:
-            self.calls[shown.call.id] = CallRow(anchor=f"call-{shown.call.id}", shown=shown)
-        name = last_segment(step.id)
-        return StepRow(anchor=anchor("step", step.id), step=step, name=name, said=said)
+        last_sent: dict[tuple[str, str], Mapping[str, Any]] = {}
+        for call in step.calls:
+            before = last_sent.get((call.path, call.tool))
+            self.calls[call.id] = CallRow(anchor=f"call-{call.id}", call=call, before=before)
+            last_sent[call.path, call.tool] = call.arguments
+        return StepRow(anchor=anchor("step", step.id), step=step, name=last_segment(step.id))
 
     def _fill(self, step: StepRow, children: Sequence[ChildRow]) -> None:
         """Put each of a step's calls and children in the call or the map's item that made it."""
@@ -183,20 +196,20 @@ class Outline:
             holder.rows = [_unwrapped(row) for row in holder.rows]
 
     def _link_undos(self) -> None:
-        every = [row.shown.call for row in self.calls.values()]
+        every = [row.call for row in self.calls.values()]
         undos = {call.undoes: call for call in every if call.undoes}
         for row in self.calls.values():
-            call = row.shown.call
+            call = row.call
             undone_with = enclosing_calls(call.path) if call.undone else ()
             row.undo = next(
                 (undos[each] for each in (call.id, *undone_with) if each in undos), None
             )
-            row.write = self.calls[call.undoes].shown.call if call.undoes in self.calls else None
+            row.write = self.calls[call.undoes].call if call.undoes in self.calls else None
         counts = Counter[str]()
         for step in self.top:
             if step.name.startswith(UNDO_SEGMENT):
                 write = self.calls.get(step.name.removeprefix(UNDO_SEGMENT))
-                step.write = write.shown.call if write else None
+                step.write = write.call if write else None
                 name = f"undo of {step.write.tool if step.write else 'a write'}"
                 counts[name] += 1
                 step.name = name if counts[name] == 1 else f"{name} ({counts[name]})"
@@ -227,9 +240,9 @@ class Outline:
             for each in row.outward():
                 each.is_troubled = True
         # A failed call that its step got past is no trouble of the step's, but keeps its row.
-        for call in self.calls.values():
-            if call.shown.call.status is not af.CallStatus.RETURNED:
-                for each in call.outward():
+        for row in self.calls.values():
+            if row.call.status is not af.CallStatus.RETURNED:
+                for each in row.outward():
                     if isinstance(each, StepRow):
                         break
                     each.is_troubled = True

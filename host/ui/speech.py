@@ -37,6 +37,15 @@ def lines_of(items: Iterable[Any]) -> list[Line]:
     return [line for item in items for line in [*_said(item, tools)] or [as_value("", item)]]
 
 
+def messages_in_reply(result: Any) -> list[Any]:
+    """Of a governed client's stream, only the events that hold a finished item are read."""
+    match result:
+        case [{"billing": _, "status": _}, *events]:
+            data = (chats.field_of(event, "data") for event in events)
+            result = [each for each in data if chats.type_of(each) == "response.output_item.done"]
+    return list(chats.messages_in(result))
+
+
 def as_value(label: str, value: Any) -> Line:
     if isinstance(value, af.Withheld):
         return Line("hidden", label, _HIDDEN[value.reason])

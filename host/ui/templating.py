@@ -17,7 +17,7 @@ from affidavit.contracts.names import step_name
 from affidavit.contracts.results import Answer
 from affidavit.ui import addresses
 from affidavit.ui.cards import card
-from affidavit.ui.conversations import pieces, raw_text, split
+from affidavit.ui.conversations import pieces, raw_text
 
 _LOOKS = {
     word: look
@@ -83,7 +83,6 @@ def _templates() -> jinja2.Environment:
         "pieces": pieces,
         "raw_text": raw_text,
         "look": lambda word: _LOOKS.get(word, ("idle", "○")),
-        "split": split,
         "card": card,
         "amount": phrases.amount,
         "style": Markup(style()),

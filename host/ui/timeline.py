@@ -49,8 +49,8 @@ class Axis:
     def bar(self, row: Row) -> _Span | None:
         """Its left edge and width, in percent. A call that took another's outcome took no time."""
         match row:
-            case CallRow() if not row.shown.call.reused:
-                return self._bar(*self._span(row.shown.call))
+            case CallRow() if not row.call.reused:
+                return self._bar(*self._span(row.call))
             case StepRow():
                 end = max(end for _, end in self._spans(row.step))
                 return self._bar(row.step.started_at.timestamp(), end)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import affidavit as af
 from affidavit.contracts.chats import messages_in
-from affidavit.ui.speech import Line, as_value, lines_of
+from affidavit.ui.speech import Line, as_value, lines_of, messages_in_reply
 
 
 async def conversations_before(
@@ -18,7 +18,8 @@ async def conversations_before(
 def _lines(context: af.RequestContext, most: int) -> list[Line]:
     earlier = [line for line in lines_of(context.items) if line.kind != "system"]
     sent = [*messages_in(dict(context.sent or {}))][-4 * most :]
-    own = [line for line in lines_of([*sent, *messages_in(context.reply)]) if line.kind != "system"]
+    said = lines_of([*sent, *messages_in_reply(context.reply)])
+    own = [line for line in said if line.kind != "system"]
     if not (sent or context.has_appended):
         own = [as_value(name, value) for name, value in context.inputs.items()] + own
     return _last(_joined(earlier, own, context.has_appended), most)

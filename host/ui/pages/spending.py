@@ -27,6 +27,7 @@ async def spending(visit: Visit) -> str:
         offset=offset,
         **filters.options,
     )
+    quotas = [] if within or offset else await runtime.quotas(limit=_ALLOWANCES)
     tabs = ["flow", "tool", "model", *(f"label:{key}" for key in names.label_keys[:_MOST_TABS])]
     return await visit.render(
         "spend",
@@ -42,7 +43,7 @@ async def spending(visit: Visit) -> str:
         modes=MODES,
         tabs=dict.fromkeys([*tabs, by, "run"]),
         periods=_periods(filters),
-        quotas=[] if within or offset else await runtime.quotas(limit=_ALLOWANCES),
+        quotas=[(report, await _uses(runtime, report)) for report in quotas],
         runs_of=_runs_of,
     )
 
@@ -55,6 +56,16 @@ def _periods(filters: Filters) -> dict[str, Filters]:
     tomorrow = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(1)
     starts = {name: tomorrow - timedelta(days) for name, days in _DAYS.items()} | {"All time": None}
     return {name: evolve(filters, since=since, until=None) for name, since in starts.items()}
+
+
+async def _uses(runtime: af.Runtime, report: af.QuotaReport) -> list[tuple[af.QuotaUse, bool]]:
+    """Each allowance, and whether its use has estimates. A quota's own totals don't say."""
+    quota, uses = report.quota, []
+    for use in report.use:
+        within = None if quota.per is None else (f"label:{quota.per}", use.value)
+        spent = await runtime.spending(labels=quota.where, since=report.since, within=within)
+        uses.append((use, spent.total.estimated_calls > 0))
+    return uses
 
 
 def _runs_of(report: af.QuotaReport, use: af.QuotaUse | None) -> str:

@@ -49,7 +49,7 @@ def test_a_rejected_conversation_is_found_with_its_finding(page, expect, viewer,
     finding.get_by_role("link").click()
     expect(page.locator(".call.named[open]:target .remark")).to_contain_text("without a yes")
     page.locator("#graph a").click()
-    expect(page.locator(".talk .chat .user").first).to_be_visible()
+    expect(page.locator(".talk .by-user").first).to_be_visible()
 
 
 def test_a_refund_is_approved_by_keyboard_and_the_host_finishes_it(page, expect, viewer, store):

@@ -83,6 +83,7 @@ def test_a_replay_or_a_fork_shows_whole_writes_and_marks_changed_words(host, vie
     assert first.locator("details[open] pre").inner_text() == f'"{RULES} Be firm. {RULES}"'
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert len({title.bounding_box()["x"] for title in first.locator(".titles h4").all()}) == 1
 
     beside(host.run(desk(tone="firm", fee=1, tells=True), {"order": "A-1"}))
     assert marks(first) == [["kind"], ["firm"]]

@@ -111,6 +111,17 @@ def test_every_figure_is_that_of_sql_and_leads_to_its_runs(middle, page, expect,
     page.locator(".sums tbody a").click()
     expect(page.locator("#status")).to_contain_text("accepted")
 
+    @af.tool(effect="model", reserve=af.Cost(tokens=5, usd="0.25"))
+    def guess() -> None: ...
+
+    flow = af.Flow("guessing")
+    flow.step(lambda: guess(), id="reply", tools=[guess])
+    host.run(flow, labels={"customer": "cy"})
+    page.goto(f"{url}spending")
+    expect(daily.locator(".use")).to_have_text(
+        [re.compile(s) for s in ("^~", "^~5", r"^\$", r"^\d")]
+    )
+
 
 def test_the_chart_counts_the_runs_of_the_list_open_ones_too(middle, page, expect, viewer, host):
     url, later = viewer(), host.runs(since=middle)

@@ -3,8 +3,11 @@
 import pytest
 
 import affidavit as af
-from affidavit.ui.speech import Line, lines_of
+from affidavit.ui.outline import Outline
+from affidavit.ui.speech import Line, lines_of, messages_in_reply
 from affidavit.ui.turns import conversations_before
+from tests.host.integrations.clients import agents
+from tests.host.integrations.clients.provider import serving
 from tests.host.runtime.sessions.chats import say
 
 
@@ -40,6 +43,37 @@ async def test_a_request_comes_with_what_led_to_it_and_nothing_twice(runtime):
     whole = ["Hello", "I will ask", "Refund me", "I will ask"]
     assert texts == [whole, whole, whole, ["Hello", "I will ask", "Refund me", "asks"]]
     assert await conversations_before(runtime, requests[:1], 1) == [found[0][-1:]]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_steps_conversation_is_read_from_each_api(runtime):
+    async def with_a_tool(client):
+        asked = {"type": "function_call", "call_id": "1", "name": "look", "arguments": "{}"}
+        answer = {"type": "function_call_output", "call_id": "1", "output": "Shipped"}
+        user = {"role": "user", "content": [{"type": "input_text", "text": "Where?"}]}
+        await agents.response(client, input=[user, asked, answer])
+        await client.embeddings.create(model="text-embedding-3-small", input="No speech")
+
+    async def conversation(call):
+        run = await runtime.run(agents.calling(agents.client_for(provider, call), call))
+        [step] = Outline(await runtime.trace(run.id)).top
+        return [(line.label, line.text) for line in step.conversation[1]]
+
+    with serving() as provider:
+        *_, reply = await conversation(agents.chat)
+        assert reply[0] == "assistant"
+        assert await conversation(agents.response) == [("user", "Hello"), reply]
+        assert await conversation(with_a_tool) == [
+            *(("user", "Where?"), ("calls look", "{}"), ("look gives", "Shipped"), reply)
+        ]
+
+
+def test_a_streamed_item_is_read_once():
+    item = {"role": "assistant", "content": "Hi"}
+    kinds = ("response.output_item.added", "response.output_item.done")
+    events = [{"event": kind, "data": {"type": kind, "item": item}} for kind in kinds]
+    assert messages_in_reply([{"billing": {}, "status": 200}, *events]) == [item]
 
 
 def test_an_item_of_any_shape_gives_a_line():

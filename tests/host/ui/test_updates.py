@@ -28,7 +28,7 @@ def test_a_running_conversation_stays_put_as_it_grows(page, expect, viewer, host
     expect(box).to_contain_text("Reply to 30")
     if not box.is_visible():
         page.locator("details.step > summary").click()
-    message = box.locator("details.long").nth(9)
+    message = box.locator("details").nth(9)
     message.locator("summary").click()
     message.locator("p").evaluate("one => getSelection().selectAllChildren(one)")
     where = "one => [one.scrollTop, getSelection().toString().slice(0, 6), one.offsetHeight]"
