@@ -279,6 +279,9 @@ def _object(value: Any, shape: Shape) -> Any:
     if not isinstance(value, dict) or shape["fields"] is None:
         raise _wrong(shape, value)
     known = {key: part for key, part, _ in shape["fields"]}
+    # An approver is shown a value by its fields' names, and edits that.
+    keys = {n: key for n, key in shape.get("aliases", {}).items() if n not in known}
+    value = {n if keys.get(n, n) in value else keys[n]: item for n, item in value.items()}
     for key in () if shape["open"] else value:
         if key not in known:
             raise Fault(f"the only fields are {listed(known, most=20)}").under(segment(key))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from affidavit.contracts.answers.expectations import Expected
-from affidavit.contracts.answers.shapes import Shape
+from affidavit.contracts.answers.shapes import Shape, shape_of
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.payloads import Ref, read_object, withheld_for
 from affidavit.contracts.phrases import listed
@@ -28,7 +28,7 @@ def is_secret(tree: Json) -> bool:
 
 def stored_types(annotations: Mapping[str, Any]) -> bytes:
     """The payload of `RequestOpened.editable`."""
-    return dumps({name: Expected.of(hint).shape for name, hint in annotations.items()})
+    return dumps({name: shape_of(hint, with_aliases=True) for name, hint in annotations.items()})
 
 
 def _shapes(request: RequestOpened, payloads: Mapping[Ref, bytes]) -> dict[str, Shape]:

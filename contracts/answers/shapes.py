@@ -7,7 +7,8 @@ A shape is a name in `PLAIN`, or `UNKNOWN`, or an object with one of these sets 
     each                    the shape of every item
     items                   the shape of each item of a fixed tuple
     keys, values            two shapes
-    class, fields, open     a name, [key, shape, required] for each field, and if more may be given
+    class, fields, open     a name, [key, shape, required] for each field, and if more may be given.
+                            For an edit, a model may have `aliases`: by a field's name, its key
     pydantic                a name that `is_checked_by_pydantic`
     bounded, bounds         a shape, and as text a `pattern` or numbers by the names in `_BOUNDS`
 """
@@ -62,14 +63,15 @@ def is_checked_by_pydantic(name: str) -> bool:
     return bool(_PYDANTIC.fullmatch(name))
 
 
-def shape_of(annotation: Any) -> Shape:
-    return _Builder().shape(annotation, ())
+def shape_of(annotation: Any, *, with_aliases: bool = False) -> Shape:
+    return _Builder(with_aliases).shape(annotation, ())
 
 
 class _Builder:
     """Where a type contains itself or is vast, the rest is `UNKNOWN`."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_aliases: bool) -> None:
+        self._with_aliases = with_aliases
         self._parts_left = _MOST_PARTS
 
     def shape(self, annotation: Any, around: tuple[Any, ...], notes: Iterable[Any] = ()) -> Shape:
@@ -123,7 +125,10 @@ class _Builder:
                 return UNKNOWN
             shape = self.shape(types[name], around, field.metadata)
             fields.append([key, shape, field.is_required()])
-        return {"class": cls.__name__, "fields": fields, "open": config.get("extra") == "allow"}
+        model = {"class": cls.__name__, "fields": fields, "open": config.get("extra") == "allow"}
+        keys = zip(cls.model_fields, (key for key, *_ in fields), strict=True)
+        aliases = {name: key for name, key in keys if name != key}
+        return {**model, "aliases": aliases} if aliases and self._with_aliases else model
 
 
 def _scalar_shape(cls: type) -> Shape:

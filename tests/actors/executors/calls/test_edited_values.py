@@ -63,6 +63,7 @@ async def edited(runtime, annotation, asked, text):
         (Card | Gift, Gift(5), '{"cents": 4}', Gift(4)),
         (timedelta, timedelta(days=1), "PT60S", timedelta(minutes=1)),
         (Money, Money(Cents=500, fee=99), '{"Cents": 400}', Money(Cents=400)),
+        (list[Money], [Money(Cents=500)], '[{"cents": 400, "fee": 1}]', [Money(Cents=400, fee=1)]),
     ],
 )
 async def test_an_entry_keeps_the_types_of_what_it_replaces(
@@ -84,6 +85,11 @@ async def test_an_entry_keeps_the_types_of_what_it_replaces(
 async def test_what_the_person_did_not_see_is_not_sent(runtime, annotation, asked, text, objection):
     sent, run = await edited(runtime, annotation, asked, text)
     assert sent == [] and objection in run.waiting_on[0].objection
+
+
+async def test_a_field_is_not_given_by_both_its_name_and_its_alias(runtime):
+    with pytest.raises(af.Refusal, match="the only fields are"):
+        await edited(runtime, Money, Money(Cents=500), '{"cents": 400, "Cents": 300}')
 
 
 async def test_a_time_does_not_lose_its_zone(runtime):
