@@ -12,12 +12,13 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.base.id import uuid6
+from langgraph.constants import START
 from langgraph.pregel._checkpoint import put_writes_accepts_task_path
 
 from affidavit.actors.executors.step_api import current
 from affidavit.contracts.calls import ToolError
 from affidavit.integrations.langgraph import thread_merge, threads, values
-from affidavit.integrations.langgraph.thread_merge import Channels, Conflict
+from affidavit.integrations.langgraph.thread_merge import OWN_CHANNELS, Channels, Conflict
 from affidavit.integrations.langgraph.threads import ALL, LATEST, CheckpointEntry, Key, Thread
 
 Saver: TypeAlias = BaseCheckpointSaver[Any]
@@ -219,10 +220,12 @@ def _put_writes(saver: Saver, thread: Thread, key: Key) -> Operation:
 
 def _with_real_secrets(thread: Thread, points: list[CheckpointEntry]) -> Operation:
     """The checkpoints with each secret that the pass read as a mask put back."""
+    hidden = defaultdict[str, set[bytes]](set)
     for seen in thread.read.values():
-        if threads.count_masks([seen.checkpoint["channel_values"], seen.writes]) and (
+        if threads.masked_items([seen.checkpoint["channel_values"], seen.writes]) and (
             real := (yield "get_tuple", (_config(thread, *seen.key),), {})
         ):
+            hidden[seen.namespace] |= threads.hidden_secrets(seen, real)
             points = [
                 evolve(
                     point, checkpoint=threads.with_secrets_restored(point.checkpoint, seen, real)
@@ -231,6 +234,12 @@ def _with_real_secrets(thread: Thread, points: list[CheckpointEntry]) -> Operati
                 else point
                 for point in points
             ]
+    # A mask that is left was copied from another channel, which may no longer have the secret.
+    for point in (point for point in points if point.namespace in hidden):
+        for channel, value in point.checkpoint["channel_values"].items():
+            is_users = channel != START and not channel.startswith(OWN_CHANNELS)
+            if is_users and hidden[point.namespace].intersection(threads.masked_items(value)):
+                raise threads.lost_secret(channel)
     return points
 
 

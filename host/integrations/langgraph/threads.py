@@ -163,13 +163,19 @@ def _latest(points: dict[Key, CheckpointEntry], namespace: str) -> CheckpointEnt
     return points[max(keys)] if keys else None
 
 
-def count_masks(value: Any) -> int:
-    """How many of the items in it, at any depth of lists and dicts, hold a mask."""
+def masked_items(value: Any) -> list[bytes]:
+    """The items in it that hold a mask, at any depth of lists and dicts, in `comparable` form."""
     if isinstance(value, dict):
-        return count_masks(list(value.items()))
+        return masked_items(list(value.items()))
     if isinstance(value, list | tuple):
-        return sum(map(count_masks, value))
-    return holds_mask(comparable(value))
+        return [found for item in value for found in masked_items(item)]
+    return [data] if holds_mask(data := comparable(value)) else []
+
+
+def hidden_secrets(seen: CheckpointEntry, real: CheckpointTuple) -> set[bytes]:
+    """The items of `seen` whose masks stand for secrets that `real` has."""
+    masked = masked_items([seen.checkpoint["channel_values"], seen.writes])
+    return {*masked} - {*masked_items([real.checkpoint["channel_values"], real.pending_writes])}
 
 
 def with_secrets_restored(checkpoint: Any, seen: CheckpointEntry, real: CheckpointTuple) -> Any:
@@ -181,15 +187,19 @@ def with_secrets_restored(checkpoint: Any, seen: CheckpointEntry, real: Checkpoi
     for channel, value in state.items():
         was_seen = _held(channel, seen.checkpoint, seen.writes)
         was = _held(channel, real.checkpoint, real.pending_writes or ())
-        if count_masks(was_seen) > count_masks(was):
+        if len(masked_items(was_seen)) > (count := len(masked_items(was))):
             state[channel] = _restored(value, was_seen[0], was[0])
-            if count_masks(state[channel]) > count_masks(was):
-                raise ToolError(
-                    f"The thread's {channel!r} holds a secret, which the graph got as a mask and "
-                    "has changed. Nothing was saved, since the mask would replace the secret. "
-                    "Keep it in a channel of its own, or out of the graph's state."
-                )
+            if len(masked_items(state[channel])) > count:
+                raise lost_secret(channel)
     return {**checkpoint, "channel_values": state}
+
+
+def lost_secret(channel: str) -> ToolError:
+    return ToolError(
+        f"The thread holds a secret, which the graph got as a mask, and has changed in {channel!r} "
+        "or copied there. Nothing was saved, since the mask would replace the secret. Leave it as "
+        "it is in a channel of its own, or keep it out of the graph's state."
+    )
 
 
 def _held(channel: str, checkpoint: Any, writes: Any) -> list[Any]:

@@ -408,13 +408,15 @@ async def test_a_threads_secret_is_masked_in_the_record_and_kept_in_the_thread(
 
 
 @pytest.mark.parametrize("kind", ["sync"])
-async def test_a_changed_value_that_holds_a_masked_secret_is_not_saved(runtime, saver):
+async def test_a_changed_or_moved_value_that_holds_a_masked_secret_is_not_saved(runtime, saver):
     class State(TypedDict):
         log: str
         token: SecretStr
         more: str
 
     def work(state):
+        if state["more"] == "move":
+            return {"log": "", "more": state["log"]}
         return {"log": state["log"] + state["more"]}
 
     plain = StateGraph(State).add_node(work).add_edge(START, "work").compile(saver)
@@ -422,8 +424,9 @@ async def test_a_changed_value_that_holds_a_masked_secret_is_not_saved(runtime, 
     governance = Governance()
     graph = governance.graph(plain)
     await accepted(runtime, steps(lambda: bool(graph.invoke({"more": ""}, THREAD)), governance))
-    run = await runtime.run(steps(lambda: bool(graph.invoke({"more": "!"}, THREAD)), governance))
-    assert "would replace the secret" in run.failure.message
+    for more in "!", "move":
+        flow = steps(lambda more=more: bool(graph.invoke({"more": more}, THREAD)), governance)
+        assert "would replace the secret" in (await runtime.run(flow)).failure.message
     assert plain.get_state(THREAD).values == {"log": KEY, "token": SecretStr("hush"), "more": ""}
 
 
