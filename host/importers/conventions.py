@@ -8,10 +8,10 @@ from enum import Enum, auto
 from typing import Any
 
 from affidavit.flows.documents import unquoted
-from affidavit.importers.fields import as_text, decoded, member, whole
+from affidavit.importers.fields import Fields, as_text, decoded, member, whole
 from affidavit.importers.langchain import plain_messages, tool_message
 from affidavit.importers.observations import NOT_REPORTED
-from affidavit.importers.spans import Fields, Span
+from affidavit.importers.spans import Span
 
 
 class Kind(Enum):

@@ -14,6 +14,8 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.flows.documents import unquoted
 from affidavit.importers.observations import EPOCH, Gaps, invalid
 
+Fields = dict[str, Any]
+
 _NUMBER = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 _WORDS = {dict: "an object", list: "a list", str: "text", bool: "a boolean", type(None): "missing"}
 _MOST_TOKENS = 10**12
@@ -34,7 +36,7 @@ def misshapen(what: str, value: object, wanted: str) -> Refusal:
     return invalid(f"{what} is {_WORDS.get(type(value), 'a number')}, and must be {wanted}.")
 
 
-def an_object(what: str, value: object) -> dict[str, Any]:
+def an_object(what: str, value: object) -> Fields:
     if not isinstance(value, dict):
         raise misshapen(what, value, "an object")
     return value
@@ -46,7 +48,7 @@ def a_text(what: str, value: object) -> str:
     return value
 
 
-def objects(what: str, value: object) -> list[dict[str, Any]]:
+def objects(what: str, value: object) -> list[Fields]:
     """Exporters leave an empty list out, or write it as null."""
     if value is None:
         return []

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-Fields = dict[str, Any]
+from affidavit.importers.fields import Fields
 
 _ROLES = {
     "human": "user",

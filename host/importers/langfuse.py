@@ -9,10 +9,10 @@ from typing import Any
 from attrs import evolve
 
 from affidavit.flows.documents import unquoted
-from affidavit.importers.fields import as_text, decoded, iso_time, located, member, objects
+from affidavit.importers.fields import Fields, as_text, decoded, iso_time, located, member, objects
 from affidavit.importers.observations import invalid
 from affidavit.importers.span_events import with_events
-from affidavit.importers.spans import Fields, Span, checked_id, parent_id
+from affidavit.importers.spans import Span, checked_id, parent_id
 
 _OWN_METADATA = ("attributes", "resourceAttributes", "scope")
 

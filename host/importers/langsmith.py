@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from affidavit.flows.documents import unquoted
-from affidavit.importers.fields import as_text, iso_time, located, member, objects
-from affidavit.importers.spans import Fields, Span, checked_id, parent_id
+from affidavit.importers.fields import Fields, as_text, iso_time, located, member, objects
+from affidavit.importers.spans import Span, checked_id, parent_id
 
 _USAGE = (
     (),

@@ -2,15 +2,12 @@
 
 import json
 import re
-from typing import Any
 
 from attrs import frozen
 
 from affidavit.flows.documents import unquoted
-from affidavit.importers.fields import as_text
+from affidavit.importers.fields import Fields, as_text
 from affidavit.importers.unread import holds_call
-
-Fields = dict[str, Any]
 
 _NAMES = ("name", "toolName", "tool_name", "tool")
 _ARGUMENTS = ("arguments", "args", "input", "tool_input", "tool_kwargs", "arguments_json")

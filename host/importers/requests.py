@@ -6,10 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 
 from affidavit.importers import conventions
 from affidavit.importers.conventions import Kind
+from affidavit.importers.fields import Fields
 from affidavit.importers.mentions import Mention, mentions_in, spelling
 from affidavit.importers.observations import Gaps
 from affidavit.importers.span_calls import SpanCall
-from affidavit.importers.spans import Fields, Span
+from affidavit.importers.spans import Span
 from affidavit.importers.unread import spells_call
 from affidavit.importers.wrappers import unwrapped
 

@@ -7,10 +7,10 @@ from attrs import define
 
 from affidavit.importers import conventions
 from affidavit.importers.conventions import Kind
-from affidavit.importers.fields import IN_SPANS, has_usage, tokens_in
+from affidavit.importers.fields import IN_SPANS, Fields, has_usage, tokens_in
 from affidavit.importers.mentions import Mention
 from affidavit.importers.observations import NOT_REPORTED, Gaps
-from affidavit.importers.spans import Fields, Span
+from affidavit.importers.spans import Span
 from affidavit.importers.wrappers import unwrapped
 
 

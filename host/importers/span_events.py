@@ -1,11 +1,9 @@
 """Messages kept in a span's events, as the attributes that would otherwise hold them."""
 
 import re
-from typing import Any
 
 from affidavit.flows.documents import unquoted
-
-Fields = dict[str, Any]
+from affidavit.importers.fields import Fields
 
 _MESSAGE = re.compile(r"gen_ai\.(system|developer|user|assistant|tool)\.message")
 _WITH_ATTRIBUTES = (

@@ -7,11 +7,9 @@ from typing import Any
 from attrs import frozen
 
 from affidavit.contracts.names import checked_name
-from affidavit.importers.fields import an_object, as_text, located, member, objects, whole
+from affidavit.importers.fields import Fields, an_object, as_text, located, member, objects, whole
 from affidavit.importers.observations import EPOCH, invalid
 from affidavit.importers.span_events import with_events
-
-Fields = dict[str, Any]
 
 _LATEST_US = 2**64 // 1000
 

@@ -7,7 +7,7 @@ from affidavit.contracts.budgets import Cost
 from affidavit.contracts.vocabulary import Effect
 from affidavit.importers import conventions
 from affidavit.importers.conventions import Kind
-from affidavit.importers.fields import located
+from affidavit.importers.fields import Fields, located
 from affidavit.importers.observations import (
     DEFAULT_STEP,
     NOT_REPORTED,
@@ -20,7 +20,7 @@ from affidavit.importers.observations import (
 from affidavit.importers.overlaps import without_repeats
 from affidavit.importers.requests import kinds_of, match_requests
 from affidavit.importers.span_calls import SpanCall, distinct_calls, start_order
-from affidavit.importers.spans import Fields, Span
+from affidavit.importers.spans import Span
 from affidavit.importers.tool_names import tool_name
 from affidavit.importers.unread import wraps_call
 from affidavit.importers.unread_spans import CallsRead

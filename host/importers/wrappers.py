@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from affidavit.flows.documents import unquoted
+from affidavit.importers.fields import Fields
 from affidavit.importers.mentions import as_mention
-
-Fields = dict[str, Any]
 
 _MOST_LAYERS = 5
 _LONGEST_LITERAL = 100_000

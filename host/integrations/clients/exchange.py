@@ -171,17 +171,13 @@ def unparsed(value: dict[str, Any], key: str) -> str:
 
 
 def whole_response(reply: Body, request: httpx2.Request) -> httpx2.Response:
-    return _response(reply, request, httpx2.ByteStream(unparsed(reply, "body").encode()))
+    return response_of(reply, request, httpx2.ByteStream(unparsed(reply, "body").encode()))
 
 
 def buffered_response(
     head: Body, events: Iterable[Event], request: httpx2.Request
 ) -> httpx2.Response:
-    return _response(head, request, httpx2.ByteStream(b"".join(map(_framed, events))))
-
-
-def live_response(head: Body, body: "LiveBody", request: httpx2.Request) -> httpx2.Response:
-    return _response(head, request, body)
+    return response_of(head, request, httpx2.ByteStream(b"".join(map(_framed, events))))
 
 
 def failed_response(
@@ -233,7 +229,9 @@ class LiveBody(httpx2.AsyncByteStream):
             await self._events.aclose()
 
 
-def _response(head: Body, request: httpx2.Request, body: httpx2.AsyncByteStream) -> httpx2.Response:
+def response_of(
+    head: Body, request: httpx2.Request, body: httpx2.AsyncByteStream
+) -> httpx2.Response:
     given = head.get("headers", {"content-type": "application/json"})
     headers = httpx2.Headers(given, encoding="utf-8")
     # Whatever the server's charset was, the body is now in UTF-8.

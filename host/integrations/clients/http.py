@@ -21,7 +21,7 @@ from affidavit.integrations.clients.exchange import (
     LiveBody,
     buffered_response,
     failed_response,
-    live_response,
+    response_of,
     whole_response,
 )
 from affidavit.integrations.clients.tool_results import ToolResults
@@ -66,12 +66,11 @@ class GovernedHttp:
         api = next((api for api in self._apis if path.endswith(f"/{api.path}")), None)
         if request.method != "POST" or api is None:
             raise unsupported(f"{request.method} {path} is not a model call")
-        body = json.loads(request.read())
-        earlier = step.cached(_EarlierRequests) if (step := Step.here()) else _EarlierRequests()
+        step, body = Step.required("A governed model"), json.loads(request.read())
+        earlier = step.cached(_EarlierRequests)
         quote = self.calls.meter.quote(api, body, provider_at(str(request.url)), earlier.prompts)
-        ids_count = Step.required("A governed model").has_format_1_calls
         note_metered()
-        return Exchange(request, send, api, body, quote, ids_count, earlier.steadied)
+        return Exchange(request, send, api, body, quote, step.has_format_1_calls, earlier.steadied)
 
     def _noting_results(self, exchange: Exchange) -> AbstractContextManager[None]:
         if not self.alone:
@@ -111,7 +110,7 @@ class AsyncHttp(GovernedHttp, httpx2.AsyncClient):
         head = await anext(events)
         wanted = partial(api.as_asked, body)
         live = LiveBody(events, request, ends=api.ends, wanted=wanted)
-        return live_response(head, live, request)
+        return response_of(head, request, live)
 
     async def _events(self, exchange: Exchange) -> AsyncGenerator[Event, None]:
         async with aclosing(self.calls.streamed(exchange)) as events:

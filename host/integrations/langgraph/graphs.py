@@ -113,9 +113,9 @@ class _Governed:
         whole = ensure_config(self.config, config)
         saver = self._resolve_checkpointer(whole)
         is_inherited = saver is whole["configurable"].get(CONFIG_KEY_CHECKPOINTER)
-        return saver if isinstance(
-            saver, RecordedCheckpointer
-        ) and not is_inherited else None, whole
+        if isinstance(saver, RecordedCheckpointer) and not is_inherited:
+            return saver, whole
+        return None, whole
 
     @property
     def _base(self) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from affidavit.integrations.meter.api import (
+    DEFINITION_TOKENS,
     Api,
     Body,
     Bounds,
@@ -52,8 +53,6 @@ _USAGE_FIELDS = by_kind(
     ephemeral_1h_input_tokens inference_geo input_tokens iterations model output_tokens
     server_tool_use service_tier speed type web_search_requests""",
 )
-_DEFINITION_TOKENS = 8192
-"""For a tool that the caller runs and the provider describes, in text that isn't in the request."""
 _IN_ONE_REGION = Decimal("1.1")
 _DIRECT_SEARCHES = ("web_search_20250305", "web_fetch_20250910")
 """Later ones run code between searches, unless they may only be called directly."""
@@ -71,7 +70,7 @@ def _bounds(body: Body, tools: Sequence[Body], bounds: Bounds) -> None:
         bounds.unbounded = "has the provider compact its context as often as it sees fit"
     for tool in tools:
         if not tool["type"].startswith("web_"):
-            bounds.add_input(_DEFINITION_TOKENS)
+            bounds.add_input(DEFINITION_TOKENS)
             continue
         # Nothing limits a result's size: `max_content_tokens` doesn't hold for a PDF.
         bounds.add_search_result(None)

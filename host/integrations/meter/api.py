@@ -14,6 +14,9 @@ Event = dict[str, Any]
 Variant = Mapping[str, str]
 """What picks among a model's prices, such as `{"service_tier": "priority"}`."""
 
+DEFINITION_TOKENS = 8192
+"""For a tool that the caller runs and the provider describes, in text that isn't in the request."""
+
 
 class Kind(Enum):
     """What a request's field, item or tool, or a field of the usage, means for the bill."""
@@ -29,7 +32,7 @@ class Kind(Enum):
 
 
 def by_kind(**names: str) -> Mapping[str, Kind]:
-    """`classed(harmless="a b")` gives `{"a": Kind.HARMLESS, "b": Kind.HARMLESS}`."""
+    """`by_kind(harmless="a b")` gives `{"a": Kind.HARMLESS, "b": Kind.HARMLESS}`."""
     return {name: Kind[kind.upper()] for kind, listed in names.items() for name in listed.split()}
 
 

@@ -104,7 +104,7 @@ class Meter:
                     f"With {said}, the provider can change things out of the runtime's sight",
                     f" If it is safe to repeat, declare {name!r:.60} inline.",
                 )
-            bounds.unbounded = f"has {said}, with which the provider does as much as it sees fit"
+            _note(bounds, Kind.UNBOUNDED, name, said)
             bounds.unpriced.append(name)
 
     def cost(self, billing: Body, reply: Body) -> Cost:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from affidavit.integrations.meter.api import (
+    DEFINITION_TOKENS,
     Api,
     Body,
     Bounds,
@@ -72,8 +73,6 @@ _USAGE_FIELDS = by_kind(
     output_tokens_details prompt_tokens prompt_tokens_details total_tokens ttl_12h_tokens""",
 )
 LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
-_DEFINITION_TOKENS = 8192
-"""For a tool that the caller runs and the provider describes, in text that isn't in the request."""
 _WEB_SEARCH_TOKENS = 128_000
 """The context of a web search, whatever the model's own."""
 _MOST_FILE_RESULTS, _CHUNK_TOKENS = 50, 4096
@@ -144,7 +143,7 @@ def _tool_bounds(body: Body, tools: Sequence[Body], bounds: Bounds) -> None:
             bounds.add_search_result(_WEB_SEARCH_TOKENS)
             bounds.unpriced += [kind] if "preview" in kind else []
         else:
-            bounds.add_input(_DEFINITION_TOKENS)
+            bounds.add_input(DEFINITION_TOKENS)
             continue
         bounds.searches = limit_of(body, "max_tool_calls") or 0
         if not bounds.searches:

@@ -104,10 +104,8 @@ async def _events(
     async with aclosing(_recorded(model, args, kwargs).streamed(calls, send)) as chunks:
         async for chunk in chunks:
             if "event" in chunk:
-                event, decision = (
-                    _loaded(ResponseStreamEvent, chunk["event"]),
-                    chunk.get("decision"),
-                )
+                event = _loaded(ResponseStreamEvent, chunk["event"])
+                decision = chunk.get("decision")
                 yield Model.with_turn_decision(event, **decision) if decision else event
 
 

@@ -183,7 +183,7 @@ class Invoker:
             inner = _rebound(self.inner, the_func=call, is_sync_function_tool=False)
             return await inner(context, arguments)
         if self.tool._mcp_tool_binding:
-            with recording_mcp_call(self._call_of, request):
+            with _recording_mcp_call(self._call_of, request):
                 return await self.inner(context, arguments)
         shown = _parsed(arguments)
 
@@ -248,7 +248,7 @@ class Invoker:
 
 
 def _with_notes(result: Any, notes: list[str]) -> Any:
-    """What the model is to read: the result, and then what a person changed."""
+    """What the model is to read: the result, and then the notes of an edit or a reuse."""
     if isinstance(text := agents.ItemHelpers._convert_tool_output(result), str):
         return "\n\n".join([text, *notes])
     parts = result if isinstance(result, list | tuple) else [result]
@@ -327,14 +327,14 @@ class _McpCall:
         return _as_result(answer)
 
 
-_mcp_call: ContextVar[_McpCall | None] = ContextVar("invocation", default=None)
+_mcp_call: ContextVar[_McpCall | None] = ContextVar("affidavit_mcp_call", default=None)
 
-_unsent: ContextVar[list[str] | None] = ContextVar("unsent", default=None)
+_unsent: ContextVar[list[str] | None] = ContextVar("affidavit_unsent", default=None)
 """Within a write, its name until it has been sent. The SDK's tasks share the list."""
 
 
 @contextmanager
-def recording_mcp_call(
+def _recording_mcp_call(
     call_for: Callable[[dict[str, Any]], WrappedCall], request: RequestErrors
 ) -> Iterator[None]:
     token = _mcp_call.set(_McpCall(call_for, request))

@@ -133,7 +133,7 @@ def _editor(tool: ToolsetTool[Any], given: dict[str, Any], ctx: RunContext[Any])
 
 
 def _with_notes(result: Any, notes: list[str]) -> Any:
-    """What the model is to read: the result, and then what a person changed."""
+    """What the model is to read: the result, and then the notes of an edit or a reuse."""
     if isinstance(result, ToolReturn):
         return replace(result, return_value=_with_notes(result.return_value, notes))
     if isinstance(result, str):
