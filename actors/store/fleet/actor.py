@@ -102,6 +102,7 @@ class FleetActor(StoreActor):
             decided, ceilings = batch, {}
             if concerns_quotas(self._quotas, batch):
                 decided, ceilings = await amended(self._quotas, batch), self._quotas.ceilings
+                self._has_news = True  # A call that has settled may have made room for another.
             draft = Draft(decided.entries, decided.payloads, ceilings)
             if not draft.entries or await self._commit(draft):
                 break

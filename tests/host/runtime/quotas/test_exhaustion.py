@@ -141,6 +141,27 @@ async def test_calls_wait_in_line_for_reservations_in_flight(runtime, cents, acc
     assert refusals.rows[0][0] <= 2 * len(started)
 
 
+async def test_a_call_in_line_is_sent_though_nothing_else_follows_the_receipt(runtime):
+    model, flow = Model(), af.Flow("pair")
+    model.hold()
+
+    @flow.step(tools=[model.ask])
+    async def both() -> None:
+        async with anyio.create_task_group() as tasks:
+            for cents in (1, 2):
+                tasks.start_soon(model.ask, cents)
+
+    await runtime.set_quota(af.Quota("all", usd="1.50"), by="ann")
+    run = await runtime.start(flow)
+
+    async def is_in_line():
+        return "call.withheld" in await kinds_of(runtime, run.id)
+
+    await until(is_in_line)
+    model.go_on.set()
+    await until(lambda: len(model.sent) == 2)  # To ask the store anything would wake it.
+
+
 async def test_a_call_waits_for_another_runtimes_reservation_only_while_that_lives(runtime, store):
     model = Model()
     model.hold()
