@@ -5,7 +5,7 @@ for a person or its process dies, and each later pass gets the earlier calls' re
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import NoReturn
 
@@ -28,7 +28,7 @@ from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
-from affidavit.contracts.record.events import Call
+from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.secrets.redactor import Redactor
 from affidavit.contracts.values.codec import LARGE_BYTES
 from affidavit.contracts.vocabulary import Cut, Effect, Mode, Visibility
@@ -121,11 +121,11 @@ def _ignore(_: m.Ending) -> None:
 
 class StepPass:
     __slots__ = (
-        "__weakref__", "_change", "_entropy", "_is_telling", "_told", "assignment", "canceller",
-        "cites", "closed", "depth", "ending", "limits", "moved_writes", "on_close", "on_ending",
-        "on_stuck", "parked", "pending", "pending_by_key", "receivers", "replaying", "returned",
-        "services", "stopped_in_time", "token", "tools", "unknown_writes", "unsent_events",
-        "unsent_payloads",
+        "__weakref__", "_change", "_entropy", "_follow_ups", "_is_telling", "_told", "assignment",
+        "canceller", "cites", "closed", "depth", "ending", "limits", "moved_writes", "on_close",
+        "on_ending", "on_stuck", "parked", "pending", "pending_by_key", "receivers", "recovered",
+        "replaying", "returned", "services", "stopped_in_time", "token", "tools", "unknown_writes",
+        "unsent_events", "unsent_payloads",
     )  # fmt: skip
 
     def __init__(self, assignment: m.RunStep, services: ExecutorServices) -> None:
@@ -169,6 +169,8 @@ class StepPass:
         """The ids of the artifacts that the step has made or read."""
         self.unknown_writes: dict[str, None] = {}
         """The writes that this pass has left with an unknown outcome."""
+        self.recovered: dict[str, CallState] = {}
+        """The latest state of each write that it has tried to settle. `History` has an old one."""
         self.stopped_in_time = False
         """`ending` was decided before the deadline, and not by the calls that the deadline cut."""
         self.returned = False
@@ -176,6 +178,7 @@ class StepPass:
         self.closed = False
         self._change: anyio.Event | None = None
         self._entropy: Entropy | None = None
+        self._follow_ups: tuple[tuple[Call, loop.Event], ...] = ()
         self._is_telling = False
         self._told: loop.Event | None = None
 
@@ -289,10 +292,32 @@ class StepPass:
         self._unwind_if_clear()
         self._changed()
 
-    async def wait_for_children(self, of: PendingCall) -> None:
-        """A child flow goes on after the tool that ran it was cut."""
-        for child in [p for p in self.pending if p.effect is None and of in p.lineage()]:
-            await child.wait()
+    async def wait_for_work_inside(self, tool: PendingCall) -> None:
+        """The child flows and writes that a tool began may go on after it has ended."""
+        inside = [p for p in self.pending if p is not tool and tool in p.lineage()]
+        for pending in inside:
+            if pending.effect in (None, Effect.WRITE):
+                await pending.wait()
+
+    def follow_up(self, write: Call, work: Callable[[], Awaitable[None]]) -> None:
+        """Start `work`, which may yet give a cut write its outcome. It can outlive the pass."""
+        ended = loop.new_event()
+        self._follow_ups += ((write, ended),)
+
+        async def run() -> None:
+            await work()
+            self._follow_ups = tuple(each for each in self._follow_ups if each[1] is not ended)
+            ended.set()
+
+        self.services.tasks.start_soon(run)
+
+    def follow_ups_under(self, call: str) -> "dict[loop.Event, str]":
+        """The end of each that is under way for this write or one inside it, and the write's id."""
+        return {
+            ended: write.id
+            for write, ended in self._follow_ups
+            if call in (write.id, *enclosing_calls(write.path))
+        }
 
     async def finish_pending(self, *, interrupted: bool) -> None:
         """After the step's code has ended, see every call to a recorded outcome."""

@@ -214,13 +214,18 @@ class CallGate:
             reply.send(self.open_waits().hold(by, call))
         elif state and (state.status in (CallStatus.RETURNED, CallStatus.DENIED) or is_reused):
             reply.send(m.Recorded(state))
-        elif state and is_unknown_write(state) and not self._tool(proposal).spec.idempotent:
+        elif state and is_unknown_write(state) and not self._may_resend(proposal):
             reply.send(m.Parked())
         elif state and _lacks_edit(proposal.message, state):
             reply.send(m.Edited(state))
         else:
             return True
         return False
+
+    def _may_resend(self, proposal: _Proposal) -> bool:
+        """For a write of unknown outcome. Its last send must be past giving one."""
+        is_executing = proposal.message.call.id in self._run.executing
+        return self._tool(proposal).spec.idempotent and not is_executing
 
     def _has_unsent_edit(self, message: m.Proposal) -> TypeGuard[m.ProposeCall]:
         """If so, an objection goes back to the person who made it, and the step sees none."""

@@ -1,5 +1,7 @@
 """Finding out whether a write of unknown outcome happened."""
 
+from functools import partial
+
 import anyio
 
 from affidavit.actors.executors.calls.tool_runner import OutcomeEvent, ToolRunner
@@ -8,12 +10,14 @@ from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Value
 from affidavit.actors.usercode.errors.payloads import record_error
 from affidavit.contracts.calls import Happened, NotHappened
+from affidavit.contracts.matching.history import has_outcome
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
     enclosing_calls,
     lease_left_seconds,
     settle_left_seconds,
 )
+from affidavit.contracts.record.state import is_unknown_write
 from affidavit.contracts.vocabulary import CallStatus, Cut
 
 RECOVERY_SECONDS = 30.0
@@ -33,8 +37,11 @@ class Recovery:
         may_resend = tool.spec.idempotent and not runner.is_key_in_doubt
         if not (may_resend or tool.reconcile):
             return m.Parked()
+        assert runner.state is not None
+        recovered = self._step_pass.recovered
+        recovered.setdefault(self._call.id, runner.state)
         with pending.canceller.scope():
-            await self._step_pass.wait_for_children(pending)
+            await self._step_pass.wait_for_work_inside(pending)
         if runner.late is not None:
             with pending.canceller.scope(), anyio.move_on_after(RECOVERY_SECONDS):
                 late = await runner.late.wait()
@@ -43,7 +50,14 @@ class Recovery:
                 return m.Parked()
             if late is not None:
                 return m.Parked() if late.overrun else late
-        assert runner.state is not None
+        # Once stopped, it is only reconciled, which needn't wait for the writes inside it.
+        if not (await self._follow_ups_end(pending.canceller) or pending.is_stopped):
+            return m.Parked()
+        if self._call.id in self._step_pass.follow_ups_under(self._call.id).values():
+            return m.Parked()
+        runner.state = recovered[self._call.id]
+        if not is_unknown_write(runner.state):
+            return m.Recorded(runner.state) if has_outcome(runner.state) else None
         lease_seconds = lease_left_seconds(runner.state, self._settings.now_us())
         if lease_seconds and not await self._runner.sleep(lease_seconds):
             return m.Parked()
@@ -55,6 +69,15 @@ class Recovery:
             if recorded.state.status is not CallStatus.VOID:
                 return recorded
         return None if not runner.sends or await runner.back_off() else m.Parked()
+
+    async def _follow_ups_end(self, canceller: Canceller, *, but: str = "") -> bool:
+        """Wait while this write, or one inside it, may yet get an outcome. False if one may."""
+        follow_ups = self._step_pass.follow_ups_under(self._call.id)
+        ends = [ended for ended, write in follow_ups.items() if write != but]
+        with canceller.scope(), anyio.move_on_after(RECOVERY_SECONDS):
+            for ended in ends:
+                await ended.wait()
+        return all(ended.is_set() for ended in ends)
 
     async def _reconcile_once_settled(self) -> m.Recorded | None:
         """A request that was cut may still land, so "not happened" counts only after a while."""
@@ -72,7 +95,7 @@ class Recovery:
                     m.WillReconcile(self._step_pass.token.key, self._call)
                 )
                 self._step_pass.unknown_writes[self._call.id] = None
-                self._step_pass.services.tasks.start_soon(self._reconcile_after, seconds)
+                self._step_pass.follow_up(self._call, partial(self._reconcile_after, seconds))
                 return None
             finding = await self._reconcile()
         return await self._report_finding(finding) if finding else None
@@ -80,7 +103,8 @@ class Recovery:
     async def _reconcile_after(self, seconds: float) -> None:
         """Its pass has ended by then, so that the wait counts against no deadline."""
         await anyio.sleep(seconds)
-        if finding := await self._ask_reconcile(Canceller(), RECOVERY_SECONDS):
+        is_quiet = await self._follow_ups_end(Canceller(), but=self._call.id)
+        if is_quiet and (finding := await self._ask_reconcile(Canceller(), RECOVERY_SECONDS)):
             await self._report_finding(finding)
         else:
             key = self._step_pass.token.key

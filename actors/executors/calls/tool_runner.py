@@ -156,7 +156,8 @@ class ToolRunner:
         )
         if executing and late_future is not None:
             self.late = Reply()
-            self._services.tasks.start_soon(self._keep_late_outcome, late_future, self.late)
+            keep = partial(self._keep_late_outcome, late_future, self.late)
+            self.step_pass.follow_up(self.call, keep)
         return recorded
 
     async def reconcile(self, canceller: Canceller) -> Outcome:
@@ -190,6 +191,8 @@ class ToolRunner:
         await step_pass.tell_planner(m.CallEnded(step_pass.token.key, outcome, executing, reply))
         recorded = await reply.wait()
         self.state = recorded.state
+        if self.call.id in step_pass.recovered:
+            step_pass.recovered[self.call.id] = recorded.state
         if is_unknown_write(recorded.state):
             step_pass.unknown_writes[self.call.id] = None
         else:
