@@ -1,8 +1,9 @@
 """An actor's way to the store: offering payloads, fetching them, and reading other runs."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
@@ -13,10 +14,11 @@ from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.chain import fold_run, read_events
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.values.codec import read
-from affidavit.contracts.values.placeholders import withheld_bytes
+from affidavit.storage.protocols import ERASED
+
+T = TypeVar("T")
 
 _ENTRY_OVERHEAD_BYTES = 300
-_ERASED = withheld_bytes("erased")
 
 
 class RecentPayloads:
@@ -34,7 +36,7 @@ class RecentPayloads:
         return data
 
     def add(self, tenant: str, ref: Ref, data: bytes) -> None:
-        if data == _ERASED or len(data) > self._max_bytes // 4 or (tenant, ref) in self._payloads:
+        if data == ERASED or len(data) > self._max_bytes // 4 or (tenant, ref) in self._payloads:
             return
         self._payloads[tenant, ref] = data
         self._bytes += len(data) + _ENTRY_OVERHEAD_BYTES
@@ -62,17 +64,18 @@ class StoreAccess:
             size += len(payload.data)
         return size
 
+    async def ask(self, key: RunKey, request_for: Callable[[Reply[T]], m.StoreRequest]) -> T:
+        reply: Reply[T] = Reply()
+        await self._planner.send(m.AskStore(key, request_for(reply)))
+        return await reply.wait()
+
     async def written(self, key: RunKey) -> None:
         """Returns once all that the planner has been told so far is in the journal."""
-        reply: Reply[None] = Reply()
-        await self._planner.send(m.AskStore(key, sm.Ack(sm.Durability.WRITTEN, reply, None)))
-        await reply.wait()
+        await self.ask(key, lambda reply: sm.Ack(sm.Durability.WRITTEN, reply, None))
 
     async def lease_end(self, key: RunKey) -> float | None:
         """See `CheckLease`."""
-        reply: Reply[float | None] = Reply()
-        await self._planner.send(m.AskStore(key, sm.CheckLease(key, reply)))
-        return await reply.wait()
+        return await self.ask(key, partial(sm.CheckLease, key))
 
     async def fetch(
         self, key: RunKey, refs: Iterable[Ref | None], *, require_delivered: bool = False
@@ -113,7 +116,5 @@ class StoreAccess:
 
     async def record(self, key: RunKey, run_id: str) -> Record | None:
         """Another run of the tenant's, as it is stored."""
-        reply: Reply[tuple[sm.Stored, ...]] = Reply()
-        await self._planner.send(m.AskStore(key, sm.Read(key[0], (run_id,), reply)))
-        entries = (await reply.wait())[0].entries
+        entries = (await self.ask(key, partial(sm.Read, key[0], (run_id,))))[0].entries
         return fold_run(key[0], run_id, read_events(entries)).freeze() if entries else None

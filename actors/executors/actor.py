@@ -88,11 +88,8 @@ class Executors:
         )
 
     async def _pass(self, step_pass: StepPass) -> None:
-        assignment, canceller, step = (
-            step_pass.assignment,
-            step_pass.canceller,
-            step_pass.token.step,
-        )
+        assignment, canceller = step_pass.assignment, step_pass.canceller
+        step = step_pass.token.step
         if assignment.delay_seconds:
             with canceller.scope():
                 await anyio.sleep(assignment.delay_seconds)
@@ -117,12 +114,8 @@ class Executors:
 
     async def _prepare(self, site: CallSite) -> Awaitable[Outcome]:
         """Load the step's inputs, and give what runs it. No frame is left waiting for that."""
-        step_pass = site.step_pass
-        assignment, services, canceller = (
-            step_pass.assignment,
-            step_pass.services,
-            step_pass.canceller,
-        )
+        step_pass, canceller = site.step_pass, site.step_pass.canceller
+        assignment, services = step_pass.assignment, step_pass.services
         services.vault.learn(assignment.secrets)
         if assignment.undoing is not None:
             undo = partial(undo_write, site)

@@ -17,7 +17,7 @@ from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
 from affidavit.contracts.matching.incoming import MAIN, Counts
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.locations import Trail
@@ -148,6 +148,12 @@ class CallSite:
         """Whether the record has a call from here with these arguments, yet to be asked for."""
         execution = self.execution
         return execution.has_record and execution.drive().matcher.awaits(self.path, arguments)
+
+    def pack_as_asked(self, data: bytes, what: str) -> Payload:
+        """Arguments on record with a secret unmasked, from before its first use, stay so."""
+        forms = self.step_pass.redactor.earlier_forms(data)
+        as_asked = next((forms[ref].pack(data) for ref in forms if self.awaits(ref)), None)
+        return as_asked or self.step_pass.pack(data, what)
 
     def caller(self) -> Hashable:
         """The task or thread that is asking, as the matcher knows it."""

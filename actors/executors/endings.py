@@ -15,12 +15,7 @@ from affidavit.actors.executors.step_pass import StepPass
 from affidavit.actors.mail import messages as m
 from affidavit.actors.offload import offload
 from affidavit.actors.usercode.checks import among, read_verdict
-from affidavit.actors.usercode.containment import (
-    Error,
-    Outcome,
-    Value,
-    wrong_loop,
-)
+from affidavit.actors.usercode.containment import Error, Outcome, Value, wrong_loop
 from affidavit.actors.usercode.errors.payloads import (
     describe_error,
     is_denial,
@@ -151,12 +146,7 @@ async def _raised(step_pass: StepPass, error: BaseException) -> m.Raised:
     detail = await step_pass.add_payload(describe_error(error), "an error")
     status, code, owner, what = Status.FAILED, "step.failed", OWNERS[spec.kind], "failed"
     if is_denial(error):
-        status, code, owner, what = (
-            Status.REJECTED,
-            "call.denied",
-            Owner.RUNTIME,
-            "was stopped",
-        )
+        status, code, owner, what = Status.REJECTED, "call.denied", Owner.RUNTIME, "was stopped"
     elif isinstance(error, Refusal):
         code, owner = error.code, error.owner
     stop = Stop(

@@ -276,7 +276,7 @@ class StepPass:
     # Calls under way
 
     def begin(
-        self, key: str, effect: Effect | None, outer: PendingCall | None, asker: object = None
+        self, key: str, effect: Effect | None, outer: PendingCall | None, asker: object
     ) -> PendingCall:
         """Track a call. It has the deadline of its caller, in a cancel scope of its own."""
         pending = self.pending_by_key[key] = PendingCall(effect, outer)

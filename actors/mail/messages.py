@@ -334,7 +334,7 @@ class Wait:
 
 @frozen(kw_only=True)
 class Respond:
-    """A person's answer to an open request, or a signal."""
+    """A person's answer to an open request, a signal, a reminder or another host's late receipt."""
 
     tenant: str
     run_id: str
@@ -445,12 +445,15 @@ class OfferPayloads:
     payloads: tuple[Payload, ...]
 
 
+StoreRequest: TypeAlias = Fetch | Read | Query | Ack | CheckLease
+
+
 @frozen
 class AskStore:
     """A request for the store actor, passed on behind all the run's events so far."""
 
     key: RunKey
-    request: Fetch | Read | Query | Ack | CheckLease
+    request: StoreRequest
 
 
 @frozen

@@ -196,7 +196,7 @@ class OwnedRun:
         self.log.report(reply, record)
 
     def respond(self, message: m.Respond) -> None:
-        """Record a person's answer, and wake what waited for it."""
+        """Record an answer, or what else has come for the run, and wake what waited for it."""
         response, fold = message.order, self.fold
         if isinstance(response, Reminder):
             make_due(self.log)

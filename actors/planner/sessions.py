@@ -1,4 +1,4 @@
-"""Recording a read of a session or an append to it, whole and in one commit."""
+"""Recording a read of a session, an append, `ctx.undo` or `ctx.keep`, whole and in one commit."""
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm

@@ -52,6 +52,15 @@ def check_may_write(site: CallSite, what: str) -> None:
         )
 
 
+def check_outside_tools(site: CallSite, what: str) -> None:
+    if site.call is not None:
+        raise Refusal(
+            "call.inside_tool",
+            f"Tool {site.call.tool!r} can't use {what}, since it isn't run again in a resume or "
+            "replay. Use it in the step.",
+        )
+
+
 def note_refusal(site: CallSite, what: str, refusal: Refusal) -> None:
     """A refused call is a warning on the run, even if the code or its framework catches it."""
     step_pass, detail = site.step_pass, None

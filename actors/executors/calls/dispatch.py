@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable
 from functools import partial
-from typing import cast
 
 from attrs import evolve
 
@@ -11,7 +10,6 @@ from affidavit.actors.executors.calls.edits import editable_types, with_edit
 from affidavit.actors.executors.calls.once import KeyWait, once_key
 from affidavit.actors.executors.calls.purses import paid_from
 from affidavit.actors.executors.calls.recovery import Recovery
-from affidavit.actors.executors.calls.rest import Asker
 from affidavit.actors.executors.calls.tool_runner import ToolRunner
 from affidavit.actors.executors.divergence import TEMPORARY_REFUSALS
 from affidavit.actors.executors.step_pass import PendingCall
@@ -33,24 +31,19 @@ from affidavit.contracts.values.jsontext import loads
 from affidavit.contracts.vocabulary import CallStatus, Cut, Effect, RequestKind
 
 
-def dispatch(runner: ToolRunner, repeats: str | None) -> Awaitable[m.Ruling]:
-    """Make the call until it has an outcome for the step, or can't get one.
-
-    `repeats` is the identical write that happened while this one was held.
-    """
+def dispatch(runner: ToolRunner) -> Awaitable[m.Ruling]:
+    """Make the call until it has an outcome for the step, or can't get one."""
     if (inside := runner.pending.outer) is not None and runner.call.effect is Effect.WRITE:
-        return _write_inside(list(inside.lineage()), runner, repeats)
-    return _send_until_answered(runner, repeats)
+        return _write_inside(list(inside.lineage()), runner)
+    return _send_until_answered(runner)
 
 
-async def _write_inside(
-    around: list[PendingCall], runner: ToolRunner, repeats: str | None
-) -> m.Ruling:
+async def _write_inside(around: list[PendingCall], runner: ToolRunner) -> m.Ruling:
     """The tools `around` a write can't say that nothing happened while it may have."""
     call = runner.call
     for outer in around:
         outer.writes_inside[call.id] = None
-    ruling = await _send_until_answered(runner, repeats)
+    ruling = await _send_until_answered(runner)
     state = ruling.state if isinstance(ruling, m.Recorded) else runner.state
     for outer in around:
         if not (state and may_have_written(state)):
@@ -58,7 +51,7 @@ async def _write_inside(
     return ruling
 
 
-def _apply_tool_rules(runner: ToolRunner, repeats: str | None) -> RequestKind | None:
+def _apply_tool_rules(runner: ToolRunner) -> RequestKind | None:
     """Look up the call's secrets, and run the tool's `reserve` and `approval`.
 
     Gives the kind of request that a person must answer first, if any.
@@ -70,7 +63,7 @@ def _apply_tool_rules(runner: ToolRunner, repeats: str | None) -> RequestKind | 
     if not (bound.edit and bound.edit.objection):
         runner.reserve = bound.reserve()
         runner.once = once_key(step_pass.token.key[0], bound)
-    if repeats is not None:
+    if runner.repeats is not None:
         return RequestKind.REPEAT
     asked = runner.state is not None and runner.state.status is CallStatus.REQUESTED
     return RequestKind.APPROVAL if asked or bound.edit or bound.needs_approval() else None
@@ -93,20 +86,20 @@ async def _refuse(runner: ToolRunner, error: BaseException) -> m.Ruling:
     return await reply.wait()
 
 
-async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Ruling:
+async def _send_until_answered(runner: ToolRunner) -> m.Ruling:
     """Propose the call and run its tool once granted, again for each retry. Gives the ruling."""
     runner.step_pass.unsent_payloads += runner.bound.payloads
     if runner.state is not None and (runner.state.edited or runner.bound.edit):
         runner.bound = await with_edit(runner.site, runner.bound, runner.state)
     try:
-        needs = _apply_tool_rules(runner, repeats)
+        needs = _apply_tool_rules(runner)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         return await _refuse(runner, error)
     if needs is not None and not runner.simulated:
         # Its guards come before its request, and no wait inside another call may win meanwhile.
-        cast(Asker, runner.step_pass.pending[runner.pending]).enter_race()
+        runner.asker.enter_race()
     while True:
         if runner.state is not None and is_unknown_write(runner.state):
             if (ruling := await Recovery(runner).recover()) is not None:
@@ -116,25 +109,23 @@ async def _send_until_answered(runner: ToolRunner, repeats: str | None) -> m.Rul
                 await runner.report_outcome(e.CallUnknown(runner.call.id, Cut.ABANDONED))
             return m.Parked()
         if (sampling := runner.step_pass.assignment.sampling) is None or runner.simulated:
-            ruling = await _send_once(runner, needs, repeats)
+            ruling = await _send_once(runner, needs)
         else:
-            send = partial(_send_once, runner, needs, repeats)
+            send = partial(_send_once, runner, needs)
             ruling = await paid_from(sampling.purse, runner, send)
         if isinstance(ruling, m.Edited):  # The answer came after this pass had begun.
             runner.state = ruling.state
-            return await _send_until_answered(runner, repeats)
+            return await _send_until_answered(runner)
         if ruling is not None:
             return ruling
 
 
-async def _send_once(
-    runner: ToolRunner, needs: RequestKind | None, repeats: str | None
-) -> m.Ruling | None:
+async def _send_once(runner: ToolRunner, needs: RequestKind | None) -> m.Ruling | None:
     """`None` if the call is to be tried again."""
     if runner.reserve is not NO_COST:
         runner.pending.has_reserve, runner.pending.proposed_at = True, loop.now()
     try:
-        ruling = await _propose(runner, needs, repeats)
+        ruling = await _propose(runner, needs)
     except Refusal as refusal:
         return await _refuse(runner, refusal)
     runner.pending.proposed_at = None
@@ -150,7 +141,7 @@ async def _send_once(
     return None if may_retry and not recorded.overrun else m.Parked()
 
 
-async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str | None) -> m.Ruling:
+async def _propose(runner: ToolRunner, needs: RequestKind | None) -> m.Ruling:
     """Ask the planner for the call. It grants a write only once the intent is on disk."""
     if runner.pending.is_stopped:
         return m.Parked()
@@ -168,7 +159,7 @@ async def _propose(runner: ToolRunner, needs: RequestKind | None, repeats: str |
         needs,
         reply,
         runner.lease_us,
-        repeats,
+        runner.repeats,
         editable=editable,
         edit=runner.bound.edit,
         terms=terms,

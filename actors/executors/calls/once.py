@@ -1,6 +1,6 @@
 """A call's part in `once_per`: its key, and waiting for the store to say who holds that."""
 
-from collections.abc import Mapping
+from functools import partial
 
 import anyio
 from attrs import evolve
@@ -13,7 +13,7 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.contracts.limits import KEY_WAIT_SECONDS
 from affidavit.contracts.once.keys import key_hash
 from affidavit.contracts.once.table import Lookup, Next, next_for
-from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.payloads import Payload
 from affidavit.contracts.values.jsontext import digest, loads
 from affidavit.contracts.vocabulary import KeyState
 
@@ -64,8 +64,6 @@ class KeyWait:
         """This run stores its own copy, with the secrets that it knows masked too."""
         if (ref := found.holder.result) is None:
             return None
-        reply: Reply[Mapping[Ref, bytes]] = Reply()
-        fetch = sm.Fetch(self._run[0], frozenset({ref}), reply, from_disk=True)
-        await self._step_pass.services.planner.send(m.AskStore(self._run, fetch))
-        data = (await reply.wait()).get(ref)
+        fetch = partial(sm.Fetch, self._run[0], frozenset({ref}), from_disk=True)
+        data = (await self._step_pass.services.store.ask(self._run, fetch)).get(ref)
         return None if data is None else self._step_pass.redactor.pack(data)

@@ -6,7 +6,11 @@ from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 from affidavit.actors.executors.call_site import CallSite
-from affidavit.actors.executors.calls.authority import check_authority, noting_refusals
+from affidavit.actors.executors.calls.authority import (
+    check_authority,
+    check_outside_tools,
+    noting_refusals,
+)
 from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.divergence import diverge
 from affidavit.actors.executors.step_pass import PendingCall
@@ -70,12 +74,7 @@ async def _session_of(site: CallSite, what: str) -> str:
                 "session.missing",
                 f"This run has no session, so it can't use {what}. Start it with session=.",
             )
-        if site.call is not None:
-            raise Refusal(
-                "call.inside_tool",
-                f"Tool {site.call.tool!r} can't use {what}, since it isn't run again in a resume "
-                "or replay. Use the session in the step.",
-            )
+        check_outside_tools(site, what)
     return session
 
 
@@ -108,9 +107,7 @@ class _SessionCall(OpenCall):
     def __init__(
         self, site: CallSite, session: str, name: str, effect: Effect, data: bytes
     ) -> None:
-        forms = site.step_pass.redactor.earlier_forms(data)
-        as_asked = next((forms[ref].pack(data) for ref in forms if site.awaits(ref)), None)
-        arguments = as_asked or site.step_pass.pack(data, "a session's items")
+        arguments = site.pack_as_asked(data, "a session's items")
         self.payloads, self._session = (arguments,), session
         incoming = IncomingCall(
             path=site.path,
@@ -149,10 +146,8 @@ class _SessionCall(OpenCall):
     async def _ask_store(self, request_for: Callable[[Reply[T]], sm.Query | sm.Read]) -> T:
         """It follows all that this pass has recorded or queued."""
         step_pass = self.step_pass
-        reply: Reply[T] = Reply()
         await step_pass.tell_planner(None)
-        await step_pass.services.planner.send(m.AskStore(step_pass.token.key, request_for(reply)))
-        return await reply.wait()
+        return await step_pass.services.store.ask(step_pass.token.key, request_for)
 
 
 class _Append(_SessionCall):

@@ -17,10 +17,8 @@ from affidavit.contracts.values.codec import write
 from affidavit.contracts.values.samples import sample_of
 
 
-def simulation(
-    bound: BoundCall, simulators: Simulators, limits: Limits
-) -> tuple[Callable[[], Any], bool]:
-    """The work that stands in for a call, and whether it is async. Secrets stay references.
+def simulation(bound: BoundCall, simulators: Simulators, limits: Limits) -> Callable[[], Any]:
+    """The async work that stands in for a call. Secrets stay references.
 
     All that can go wrong does so inside the work, where it fails the call and not an actor.
     """
@@ -40,7 +38,7 @@ def simulation(
         write(result, annotation, path="result", limits=limits)
         return result
 
-    return work, True
+    return work
 
 
 async def _called(simulator: Callable[..., Any], values: Mapping[str, Any]) -> Any:

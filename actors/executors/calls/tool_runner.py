@@ -13,6 +13,7 @@ from attrs import evolve
 
 from affidavit.actors.executors.bound_call import BoundCall
 from affidavit.actors.executors.call_site import CallSite, Visit, Workers, current_site
+from affidavit.actors.executors.calls.rest import Asker
 from affidavit.actors.executors.calls.simulation import simulation
 from affidavit.actors.executors.divergence import stop_at_refusal
 from affidavit.actors.executors.execution import Execution
@@ -67,13 +68,17 @@ class _LeaseRanOut(Exception):
 class ToolRunner:
     def __init__(
         self,
-        site: CallSite,
+        asker: Asker,
         pending: PendingCall,
         call: e.Call,
         bound: BoundCall,
         state: e.CallState | None,
+        repeats: str | None,
         live_buffer: "StreamBuffer | None",
     ) -> None:
+        self.asker, site = asker, asker.site
+        self.repeats = repeats
+        """The identical write that happened while this one was held."""
         self.state = state
         """The call's latest recorded state."""
         self.reserve = NO_COST
@@ -203,10 +208,8 @@ class ToolRunner:
         step_pass, canceller = self.step_pass, self.pending.canceller
         site = self._site_for_tool(inside, canceller)
         if self.simulated:
-            work, is_async = simulation(
-                self.bound, step_pass.assignment.simulators, step_pass.limits
-            )
-            return self._run(site, lambda *_: work, canceller, is_async, with_secrets=False)
+            work = simulation(self.bound, step_pass.assignment.simulators, step_pass.limits)
+            return self._run(site, lambda *_: work, canceller, is_async=True)
         if self._workers is None:
             return self._run(site, self._invocation, canceller, self.tool.function.is_async)
         return self._run_remotely(self._workers, site)
@@ -266,13 +269,11 @@ class ToolRunner:
         work_for: Callable[[object, Mapping[str, str]], Callable[[], Any]],
         canceller: Canceller,
         is_async: bool,
-        *,
-        with_secrets: bool = True,
     ) -> Outcome:
         current_site.set(site)
         try:
             large = len(self.bound.sent.data) > LARGE_BYTES
-            secrets = self._secrets() if with_secrets else {}
+            secrets = {} if self.simulated else self._secrets()
             work = await offload(large, partial(work_for, site.context_at(site), secrets))
         except Exception as error:
             return _not_run(error)
@@ -366,10 +367,7 @@ class ToolRunner:
         detail = await self.step_pass.add_payload(record, f"an error of {call.tool}")
         if call.effect is Effect.WRITE and (not harmless or self._was_unknown):
             return e.CallUnknown(call.id, cut, detail.ref)
-        retry, seen = (
-            self.tool.spec.retry,
-            self._live_buffer is not None and self._live_buffer.trees,
-        )
+        retry, seen = self.tool.spec.retry, self._live_buffer and self._live_buffer.trees
         retry = retry_after_worker_loss(retry) if was_lost(error) else retry
         assert self.state is not None
         final = last or bool(seen) or retry is None or self.state.failures + 1 >= retry.attempts

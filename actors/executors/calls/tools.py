@@ -168,8 +168,8 @@ class _ToolCall(OpenCall):
             call = evolve(call, unrecorded_tools=self.site.unrecorded_tools)
         twin = self.incoming.duplicate_of
         first = twin.key if twin and twin.happened else None
-        runner = ToolRunner(self.site, pending, call, bound, recorded, self.live_buffer)
-        return dispatch(runner, recorded.repeats if recorded else first)
+        repeats = recorded.repeats if recorded else first
+        return dispatch(ToolRunner(self, pending, call, bound, recorded, repeats, self.live_buffer))
 
 
 class _Stream(_ToolCall):

@@ -3,7 +3,11 @@
 from typing import Any
 
 from affidavit.actors.executors.call_site import CallSite
-from affidavit.actors.executors.calls.authority import check_authority, noting_refusals
+from affidavit.actors.executors.calls.authority import (
+    check_authority,
+    check_outside_tools,
+    noting_refusals,
+)
 from affidavit.actors.executors.calls.open_call import OpenCall
 from affidavit.actors.executors.calls.tools import call_tool
 from affidavit.actors.executors.step_pass import PendingCall
@@ -29,12 +33,7 @@ async def mark(site: CallSite, name: str) -> None:
     """`name` is `UNDO` or `KEEP`."""
     await check_authority(site)
     with noting_refusals(site, name):
-        if site.call is not None:
-            raise Refusal(
-                "call.inside_tool",
-                f"Tool {site.call.tool!r} can't use {name}, since it isn't run again in a resume "
-                "or replay. Use it in the step.",
-            )
+        check_outside_tools(site, name)
         if site.step_pass.assignment.verdict is not None:
             raise Refusal("call.undeclared", f"A check can't use {name}. Use it in a step.")
     await _Mark(site, name).result()

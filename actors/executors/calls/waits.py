@@ -70,9 +70,7 @@ class _Wait(OpenCall):
         }
         data = dumps(trees)
         limits.check_payload("The question", len(data))
-        forms = step_pass.redactor.earlier_forms(data)
-        as_asked = next((forms[ref].pack(data) for ref in forms if site.awaits(ref)), None)
-        arguments = as_asked or step_pass.pack(data, "a question")
+        arguments = site.pack_as_asked(data, "a question")
         returns, shape = stored_type(returns, step_pass.services.vault.redactor)
         self.payloads = (arguments, *shape)
         identity = loads(arguments.data)

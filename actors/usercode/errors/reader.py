@@ -132,7 +132,7 @@ def _instance(cls: Any, arguments: tuple[Any, ...], options: list[Any] | None) -
 
 
 def rebuild_format1(fields: dict[str, Any], known: tuple[type, ...]) -> Exception:
-    """For a record of the first release, which has no bases, members or cause."""
+    """For a record in format 1, which has no bases, members or cause."""
     found = classes_named(fields["module"], fields["type"], (known, (Exception,)))
     # Only a refusal has a code, and this format names no bases for a subclass that has gone.
     if "code" in fields and (found[-1] is Refusal if found else is_ours(fields["module"])):
