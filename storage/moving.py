@@ -14,12 +14,11 @@ from uuid import uuid4
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
 from affidavit.storage.addresses import Address
-from affidavit.storage.audits import Anchor
 from affidavit.storage.local.folder import Head
 from affidavit.storage.local.moving import Contents, LeavingFolder, NewFolder
 from affidavit.storage.local.tables import payloads
 from affidavit.storage.maintenance import MoveReport
-from affidavit.storage.payload_stores import refusing_outage
+from affidavit.storage.payload_stores import own_part, refusing_outage
 from affidavit.storage.protocols import PayloadStore
 
 
@@ -66,7 +65,7 @@ def move(
             cause = refusal.message.partition(" The store is as it was.")[0]
             advice = f"The store {source} is retired already. Run the same move again to finish it."
             raise Refusal(refusal.code, f"{cause} {advice}") from None
-        return MoveReport(name, str(Anchor(old.head.store, old.head.commit, old.head.hash)))
+        return MoveReport(name, old.head.anchor)
 
 
 def _carry(
@@ -93,7 +92,7 @@ def _carry(
 def _hand_over_blobs(contents: Contents, given: PayloadStore) -> None:
     """Some may be elsewhere: waiting for it, in a backup's folder, or where format 1 put them."""
     head, connection = contents.head, contents.connection
-    own = given.for_store(head.backup_id or head.store) if hasattr(given, "for_store") else given
+    own = own_part(given, head.store, head.backup_id)
     for (tenant,) in connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall():
         with refusing_outage():
             for ref in payloads.external(connection, tenant).difference(own.list(tenant)):

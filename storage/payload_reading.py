@@ -26,13 +26,14 @@ def with_contents(
 def checked_payloads(
     refs: Collection[Ref],
     blobs: Mapping[Ref, Blob],
-    erased_among: Callable[[set[Ref]], Collection[Ref]] | None,
+    erased_among: Callable[[set[Ref]], Collection[Ref]],
     *,
     missing_ok: bool,
+    mark_erased: bool,
 ) -> dict[Ref, bytes]:
-    """As `Log.payloads`, from blobs and their parts. With no `erased_among`, none is marked."""
+    """As `Log.payloads`, from blobs and their parts."""
     absent = set(refs) - blobs.keys()
-    erased = erased_among(absent) if erased_among and absent else ()
+    erased = erased_among(absent) if absent and (mark_erased or not missing_ok) else ()
     found = {}
     for ref in dict.fromkeys(refs):
         data = assemble(ref, blobs)

@@ -183,6 +183,11 @@ class Spool:
         return self._refs[tenant]
 
 
+def own_part(given: PayloadStore, store_id: str, backup_id: str | None) -> PayloadStore:
+    """What is one store's alone. A backup has its original's id, and so goes by its own."""
+    return given.for_store(backup_id or store_id) if hasattr(given, "for_store") else given
+
+
 def kind_of(external: PayloadStore) -> str:
     """Its class's name. An unfinished erasure has this on disk, so don't rename those classes."""
     return external.kind if isinstance(external, Spool) else type(external).__name__

@@ -57,8 +57,8 @@ class BlobStore:
     def read(
         self, tenant: str, refs: Collection[Ref], *, missing_ok: bool, mark_erased: bool
     ) -> dict[Ref, bytes]:
-        erased = partial(self._erased, tenant) if mark_erased else None
-        return checked_payloads(refs, self.gather(tenant, refs), erased, missing_ok=missing_ok)
+        blobs, erased = self.gather(tenant, refs), partial(self._erased, tenant)
+        return checked_payloads(refs, blobs, erased, missing_ok=missing_ok, mark_erased=mark_erased)
 
     def _erased(self, tenant: str, refs: Collection[Ref]) -> set[Ref]:
         """Those with a tombstone, less any that was stored again since and so is lost instead."""

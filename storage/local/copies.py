@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
+from attrs import evolve
+
 from affidavit.contracts.payloads import ref_of
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.disk import Disk
@@ -63,6 +65,12 @@ def _flush_into_draft(disk: Disk, connection: Connection, unflushed: Unflushed) 
     with disk.second_connection(connection) as draft:
         draft.execute("USE draft")
         insert_commits(disk, draft, *unflushed, has_indexes=has_indexes)
+
+
+def backup_head(store_id: str, tip: Tip) -> Head:
+    """It doubts all that may have come later, for every tenant."""
+    closed = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
+    return evolve(closed, backup=tip.events, backup_id=uuid4().hex)
 
 
 def back_up(

@@ -66,10 +66,7 @@ _SPARE = """
 _RUNS = f"""
     CREATE TEMP TABLE erasing_runs AS
     SELECT *, false AS chosen,
-        run_id IN (
-            SELECT unnest(body ->> '$.runs[*]') FROM events
-            WHERE run_id = '{erasures.CHAIN}' AND tenant = $tenant
-        ) AS erased,
+        run_id IN (SELECT run_id FROM ({erasures.ERASED_RUNS}) WHERE tenant = $tenant) AS erased,
         run_id IN (SELECT unnest($running::VARCHAR[])) AS busy
     FROM (
         SELECT

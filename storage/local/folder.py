@@ -11,6 +11,7 @@ from attrs import asdict, field, frozen, validators
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage import failures
+from affidavit.storage.audits import Anchor
 from affidavit.storage.disk import Disk, rollback_path
 from affidavit.storage.failures import NewerFormat
 from affidavit.storage.migrations.runner import migrate
@@ -57,6 +58,10 @@ class Head:
         default=None, validator=validators.optional(validators.instance_of(str))
     )
     """The id of the move that retired it, until that has made the new store."""
+
+    @property
+    def anchor(self) -> str:
+        return str(Anchor(self.store, self.commit, self.hash))
 
     def is_in_doubt(self, tenant: str) -> bool:
         """Whether this is a backup whose restore no one has confirmed for the tenant."""

@@ -23,7 +23,7 @@ from affidavit.storage.local.integrity import StoreState, check_integrity
 from affidavit.storage.local.tables import indexes, summaries
 from affidavit.storage.local.tables.commits import insert_commits
 from affidavit.storage.migrations import runner
-from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, Spool
+from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, Spool, own_part
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import Connection, identifier
 
@@ -53,7 +53,7 @@ class Setup:
         if given is None:
             return local
         backup_id = state.head.backup_id if state.head else None
-        own = given.for_store(backup_id or state.store_id) if hasattr(given, "for_store") else given
+        own = own_part(given, state.store_id, backup_id)
         kind = type(own).__name__
         if backup_id:
             own = WithOlderBlobs(own, local, local.list)

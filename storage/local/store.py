@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn, Self
-from uuid import uuid4
 
 from attrs import evolve
 
@@ -17,30 +16,26 @@ from affidavit.contracts.quotas.rules import Standing
 from affidavit.contracts.quotas.tally import Charge
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import RunSealed, SessionSignalled
-from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, SESSION_APPENDS, Index
+from affidavit.contracts.record.indexes import OPEN_RUNS, SESSION_APPENDS, Index
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.sessions import Spans
 from affidavit.contracts.summaries.listings import (
     Counted,
-    DueRun,
-    DueSelection,
     Names,
-    RequestSelection,
-    RunnableRun,
     Selection,
 )
 from affidavit.contracts.summaries.spending import Spending, SpendingSelection
 from affidavit.storage import failures
-from affidavit.storage.audits import Anchor
+from affidavit.storage.conditions import Conditions
 from affidavit.storage.disk import Disk
 from affidavit.storage.entry_lines import entry_lines
+from affidavit.storage.index_queries import IndexQueries
 from affidavit.storage.local import archive_export, copies, notices
 from affidavit.storage.local import erasure as erasing
 from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import check_unshared
-from affidavit.storage.local.folder import Folder, Head
-from affidavit.storage.local.once_keys import OnceKeys
+from affidavit.storage.local.folder import Folder
 from affidavit.storage.local.session_lists import FolderLists
 from affidavit.storage.local.session_signals import SessionSignals
 from affidavit.storage.local.startup import Database, Setup, open_database, open_or_read_only
@@ -48,7 +43,6 @@ from affidavit.storage.local.tables import (
     erasures,
     events,
     indexes,
-    open_runs,
     places,
     quotas,
     runs,
@@ -57,6 +51,7 @@ from affidavit.storage.local.tables import (
     summaries,
 )
 from affidavit.storage.local.tables import payloads as payload_rows
+from affidavit.storage.local.tables.keys import TailKeys
 from affidavit.storage.maintenance import (
     Archived,
     BackupReport,
@@ -69,9 +64,6 @@ from affidavit.storage.migrations import runner
 from affidavit.storage.notices import Backlog, NoticeProgress, Owed, OwedBatch, Tenants
 from affidavit.storage.payload_stores import FolderPayloadStore, Spool
 from affidavit.storage.protocols import (
-    LineHead,
-    Parked,
-    ParkedSelection,
     PayloadStore,
     QuotaListing,
 )
@@ -84,7 +76,7 @@ _ROW_BYTES = 256
 """About the most that a row takes beside its content."""
 
 
-class FolderStore:
+class FolderStore(IndexQueries):
     """A `Store` in one folder, which it keeps locked. `storage.protocols` has its guarantees.
 
     A commit is appended to the journal. Later, many are flushed into the database at once, and the
@@ -126,7 +118,8 @@ class FolderStore:
         self._tail_changes = indexes.TailChanges()
         appends = partial(self._indexed, SESSION_APPENDS)
         self._sessions = FolderLists(database.look_ups, database.committer.tail, appends)
-        self._keys = OnceKeys(database.look_ups, database.committer.tail, self._indexed)
+        self._keys = TailKeys(database.look_ups)
+        self._erased_runs = erasures.ErasedRuns(database.look_ups)
         self._signals = SessionSignals(database.look_ups, database.committer.tail, self._indexed)
 
     @classmethod
@@ -275,25 +268,11 @@ class FolderStore:
         with self._looking_up():
             return self._signals.awaited(tenants, session, now_us)
 
-    def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
-        with self._looking_up():
-            return tuple(
-                dict.fromkeys(self._keys.unblocked(tenants, now_us) if self._has_indexes else ())
-            )
-
-    def quota_lines(self, wanted: ParkedSelection) -> list[tuple[str, int, int]]:
-        with self._looking_up():
-            return quotas.lines(self._look_ups, self._indexed, wanted) if self._has_indexes else []
-
-    def first_in_lines(self, wanted: ParkedSelection, heads: Sequence[LineHead]) -> list[Parked]:
-        with self._looking_up():
-            return quotas.first_in_lines(self._look_ups, self._indexed, wanted, heads)
-
     def holders(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Holder]:
         self._check_writable()
         self._change(self._committer.end_flush)
         with failures.refusing(self._folder.path, failures.query_refusal):
-            return self._keys.holders(keys)
+            return self._keys.holders(self._committer.tail.commits, keys)
 
     def is_restored(self, tenant: str) -> bool:
         head = self._committer.head
@@ -301,7 +280,7 @@ class FolderStore:
 
     def is_erased(self, tenant: str, run_id: str) -> bool:
         with failures.refusing(self._folder.path, failures.query_refusal):
-            return self._keys.is_erased(tenant, run_id)
+            return (tenant, run_id) in self._erased_runs
 
     def queued(self, keys: Collection[RunKey]) -> list[tuple[str, str, str]]:
         with self._reading():
@@ -330,8 +309,8 @@ class FolderStore:
         self, tenant: str, now_us: int, labels: Labels | None, limit: int
     ) -> tuple[QuotaListing, ...]:
         self._check_writable()  # A store that is only read doesn't keep its tables up to date.
-        with self._reading():
-            return tuple(quotas.listing(self._connection, tenant, now_us, labels, limit))
+        self.flush_journal()
+        return super().quota_listing(tenant, now_us, labels, limit)
 
     def secret_names(self) -> tuple[str, ...]:
         with self._reading():
@@ -387,37 +366,6 @@ class FolderStore:
         tables = self._summaries(with_charges=with_charges)
         return runs.RunFilter(tenant, selection, running, tables, self._indexed(OPEN_RUNS))
 
-    def unpaused_runs(self) -> tuple[RunKey, ...]:
-        with self._looking_up():
-            return open_runs.unpaused(self._look_ups, self._indexed(OPEN_RUNS))
-
-    def due_runs(
-        self, wanted: DueSelection, after: tuple[int, int], limit: int
-    ) -> tuple[int, tuple[DueRun, ...]]:
-        with self._looking_up():
-            due = open_runs.due(self._look_ups, self._indexed(OPEN_RUNS), wanted, after, limit)
-        return self._committer.last_position, due
-
-    def runnable_runs(
-        self, tenants: tuple[str, ...] | None, flows: tuple[str, ...], seen_position: int
-    ) -> tuple[int, tuple[RunnableRun, ...]]:
-        with self._looking_up():
-            runs = self._indexed(OPEN_RUNS, lambda run: run.runnable)
-            found = open_runs.runnable(self._look_ups, runs, tenants, flows, seen_position)
-        return self._committer.last_position, found
-
-    def open_requests(
-        self, tenant: str, wanted: RequestSelection, limit: int, offset: int
-    ) -> tuple[tuple[int, str, str], ...]:
-        with self._looking_up():
-            tables = self._indexed(OPEN_REQUESTS), self._indexed(OPEN_RUNS)
-            return open_runs.requests(self._look_ups, *tables, tenant, wanted, limit, offset)
-
-    def request_count(self, tenant: str, wanted: RequestSelection) -> int:
-        with self._looking_up():
-            tables = self._indexed(OPEN_REQUESTS), self._indexed(OPEN_RUNS)
-            return open_runs.request_count(self._look_ups, *tables, tenant, wanted)
-
     def replay_ids(self, tenant: str, run_id: str) -> tuple[str, ...]:
         with self._reading():
             return tuple(events.replay_ids(self._connection, tenant, run_id))
@@ -439,7 +387,6 @@ class FolderStore:
         missing_ok: bool = False,
         mark_erased: bool = False,
     ) -> dict[Ref, bytes]:
-        mark_erased = mark_erased or not missing_ok
         with self._looking_up():
             return self._blob_store.read(
                 tenant, refs, missing_ok=missing_ok, mark_erased=mark_erased
@@ -557,14 +504,12 @@ class FolderStore:
             self._check_writable()
         self.flush_journal()
         self._save_notices()
-        tip, store_id = self._committer.tip, self._state.store_id
-        head = Head(store_id, tip.commit, tip.hash, tip.payloads, journal=False)
-        head = evolve(head, backup=tip.events, backup_id=uuid4().hex)
+        head = copies.backup_head(self._state.store_id, self._committer.tip)
         with failures.side_work("backup.io", f"No backup was made in {target}"):
             copies.back_up(
                 self._folder, self._connection, self._external, head, target, self._unflushed
             )
-        return BackupReport(target, str(Anchor(store_id, tip.commit, tip.hash)))
+        return BackupReport(target, head.anchor)
 
     def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
         head = self._committer.head
@@ -633,18 +578,37 @@ class FolderStore:
         self.sync()
         return failures.refusing(self._folder.path, failures.query_refusal)
 
+    def _rows(self, query: str, where: Conditions) -> list[Any]:
+        with self._looking_up():
+            return self._look_ups.execute(query, where.values).fetchall()
+
     def _indexed(self, index: Index[Any], wanted: Callable[[Any], bool] | None = None) -> str:
-        """SQL for an index's rows as of the last commit, for `_look_ups`. It begins no flush."""
-        if not self._has_indexes:
-            return indexes.from_scratch(self._look_ups, index).as_sql(
-                with_table=False, wanted=wanted
-            )
+        """As of the last commit, for `_look_ups`. It begins no flush."""
         committer = self._committer
         self._change(committer.end_flush)
         tail, after = committer.tail.commits, committer.tip.events
-        return self._tail_changes.of(self._look_ups, index, tail, after).as_sql(
-            with_table=True, wanted=wanted
-        )
+        with self._looking_up():
+            if self._has_indexes:
+                changes = self._tail_changes.of(self._look_ups, index, tail, after)
+            else:
+                changes = indexes.from_scratch(self._look_ups, index)
+        return changes.as_sql(with_table=self._has_indexes, wanted=wanted)
+
+    def _amount(self, text: str) -> str:
+        return f"coalesce(try_cast({text} AS HUGEINT), 0)"
+
+    def _standing(self) -> list[tuple[str, Standing]]:
+        """The table is never behind, since every change of a quota is flushed at once."""
+        with self._looking_up():
+            return quotas.standing(self._look_ups)
+
+    def _use_in(
+        self, where: Conditions, quota_id: str, period_us: tuple[int, int], value: str | None
+    ) -> str:
+        return quotas.use_in(where, quota_id, period_us, value)
+
+    def _last_position(self) -> int:
+        return self._committer.last_position
 
     def _summaries(self, *, with_charges: bool) -> summaries.Tables:
         """For `_look_ups`, after a flush. A store that can't keep them has them in memory."""

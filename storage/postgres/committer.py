@@ -19,6 +19,7 @@ from affidavit.contracts.summaries.charges import KINDS
 from affidavit.storage.blobs import Blob, Deduplicator, Form
 from affidavit.storage.entry_lines import members
 from affidavit.storage.fleet import Ceilings, Draft
+from affidavit.storage.local.tables.quotas import charge_from
 from affidavit.storage.postgres import derived, failures, quotas
 from affidavit.storage.postgres.derived import RunRows
 from affidavit.storage.postgres.follower import Follower
@@ -289,7 +290,7 @@ class Committer:
             found[request[:2]] = rows._replace(requests=(*rows.requests, request))
         if self._follower.quotas:
             query = _OF_RUNS.format(quotas.CHARGE_COLUMNS, "quota_charges")
-            for charge in map(quotas.charge_from, link.rows(query, *wanted)):
+            for charge in map(charge_from, link.rows(query, *wanted)):
                 rows = found[charge[:2]]
                 found[charge[:2]] = rows._replace(charges=(*rows.charges, charge))
             for start in run_starts(link, keys):

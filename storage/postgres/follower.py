@@ -1,6 +1,6 @@
 """Keeping up with what the other hosts have done."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from affidavit.contracts.names import RunKey
@@ -11,6 +11,7 @@ from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values.jsontext import loads
 from affidavit.storage.failures import moved
 from affidavit.storage.fleet import Letter, News, Roster, Running
+from affidavit.storage.local.folder import Head
 from affidavit.storage.postgres import failures
 from affidavit.storage.postgres.link import Link
 from affidavit.storage.postgres.owned import OwnedRuns
@@ -24,6 +25,12 @@ _FORGET = """
     DELETE FROM affidavit.letters USING unnest($2::bigint[], $3::bigint[]) AS read(host, last)
     WHERE recipient = $1 AND sender = host AND number <= last
 """
+
+
+def folder_head(row: Mapping[str, Any]) -> Head:
+    """That of a closed folder, from a row of `head`."""
+    tip = row["store"], row["number"], row["hash"], row["payloads"]
+    return Head(*tip, False, row["backup"], row["confirmed_by"] or None, row["backup_id"])
 
 
 class View(NamedTuple):

@@ -8,7 +8,7 @@ from affidavit.contracts.record.events import SessionReceived
 from affidavit.contracts.values.jsontext import loads
 from affidavit.storage.local.session_lists import REMOVALS
 from affidavit.storage.local.tables import keys, sessions
-from affidavit.storage.local.tables.erasures import CHAIN, ERASED
+from affidavit.storage.local.tables.erasures import ERASED_RUNS
 from affidavit.storage.postgres import folder_tables
 from affidavit.storage.postgres.keys import CARRIED, holder_after, holder_text
 from affidavit.storage.postgres.link import Link
@@ -44,15 +44,7 @@ _TABLES = (
         """,
     ),
     _Table("session_removals", _REMOVAL, _REMOVAL, REMOVALS),
-    _Table(
-        "erased_runs",
-        "tenant, run_id",
-        "tenant, run_id",
-        f"""
-        SELECT tenant, unnest(try(body ->> '$.runs[*]')) AS run_id FROM events
-        WHERE run_id = '{CHAIN}' AND kind = '{ERASED}'
-        """,
-    ),
+    _Table("erased_runs", "tenant, run_id", "tenant, run_id", ERASED_RUNS),
 )
 _RECEIVED_SINCE = "SELECT tenant, body FROM affidavit.events WHERE position > $1 AND kind = $2"
 # A move carries the holders of a tenant that has dropped runs, in place of its earlier events.

@@ -10,14 +10,12 @@ from contextlib import suppress
 
 from attrs import astuple
 
-from affidavit.contracts.names import RunKey
 from affidavit.contracts.once.table import Holder, key_after
 from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.events import KeyChanged, KeyClaimed
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.link import Link
-from affidavit.storage.postgres.queries import Conditions
 
 CARRIED = "carried"
 """The kind of a row that a move made from a folder's row, and which has only a holder."""
@@ -72,17 +70,3 @@ class KeyQueries:
     def is_erased(self, tenant: str, run_id: str) -> bool:
         query = "SELECT 1 FROM affidavit.erased_runs WHERE tenant = $1 AND run_id = $2"
         return bool(self._link.rows(query, tenant, run_id))
-
-    def unblocked_runs(self, tenants: tuple[str, ...] | None, now_us: int) -> tuple[RunKey, ...]:
-        where = Conditions()
-        where.one_of("tenant", tenants)
-        where.add("coalesce(due_us > {}, true)", now_us)
-        query = f"""
-            SELECT tenant, run_id, once_key
-            FROM affidavit.open_requests AS request JOIN affidavit.open_runs USING (tenant, run_id)
-            WHERE {where} AND once_key IS NOT NULL ORDER BY request.position
-        """
-        waits = self._link.rows(query, *where.values)
-        holders = self.holders({(tenant, key) for tenant, _, key in waits})
-        free = ((tenant, run) for tenant, run, key in waits if not holders[tenant, key].is_busy)
-        return tuple(dict.fromkeys(free))

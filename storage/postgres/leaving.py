@@ -13,8 +13,8 @@ from attrs import evolve
 from affidavit.storage.addresses import Address
 from affidavit.storage.local.folder import Head
 from affidavit.storage.local.moving import Contents, busy, check_sound, unfinished_erasure
+from affidavit.storage.postgres.follower import folder_head
 from affidavit.storage.postgres.link import Rows
-from affidavit.storage.postgres.maintenance import folder_head
 from affidavit.storage.postgres.mirror import Mirror
 from affidavit.storage.postgres.store import PostgresStore
 from affidavit.storage.protocols import PayloadStore

@@ -1,22 +1,18 @@
 """Audit, backup and users' SQL, which the folder store's code does on a mirror."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
-from uuid import uuid4
 
 from attrs import evolve
 
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
-from affidavit.storage.audits import Anchor, AuditProblems, TooMany
+from affidavit.storage.audits import AuditProblems, TooMany
 from affidavit.storage.failures import side_work
 from affidavit.storage.local import copies
 from affidavit.storage.local.audit import audit
 from affidavit.storage.local.blob_store import BlobStore
-from affidavit.storage.local.folder import Head
 from affidavit.storage.local.integrity import IntegrityProblem, StoreState, check_integrity
 from affidavit.storage.local.journal import JournalTail
 from affidavit.storage.local.moving import Contents
@@ -24,7 +20,7 @@ from affidavit.storage.maintenance import BackupReport
 from affidavit.storage.payload_stores import Spool
 from affidavit.storage.postgres import folder_tables, index_audit, mirror, summary_audit
 from affidavit.storage.postgres.committer import Committer
-from affidavit.storage.postgres.follower import Follower
+from affidavit.storage.postgres.follower import Follower, folder_head
 from affidavit.storage.postgres.link import Link
 from affidavit.storage.postgres.mirror import Mirror, is_erased_since, mirrored
 from affidavit.storage.protocols import PayloadStore
@@ -33,12 +29,6 @@ _CONFIRM = """
     UPDATE affidavit.head SET confirmed_by = jsonb_build_object($1::text, $2::text) || confirmed_by
     WHERE behind IS NULL AND moved_to IS NULL RETURNING affidavit.be_durable()
 """
-
-
-def folder_head(row: Mapping[str, Any]) -> Head:
-    """That of a closed folder, from a row of `head`."""
-    tip = row["store"], row["number"], row["hash"], row["payloads"]
-    return Head(*tip, False, row["backup"], row["confirmed_by"] or None, row["backup_id"])
 
 
 class PostgresMaintenance:
@@ -94,8 +84,7 @@ class PostgresMaintenance:
                 if problem := _state(copy).problem:
                     message = f"No backup was made of {self._link.address}, since {problem.what}."
                     raise Refusal("store.damaged", f"{message} Audit it.")
-                head = evolve(folder_head(copy.head), confirmed_by=None)
-                head = evolve(head, backup=copy.tip.events, backup_id=uuid4().hex)
+                head = copies.backup_head(copy.head["store"], copy.tip)
                 made = self._contents(copy)
                 try:
                     copies.back_up(made.folder, made.connection, made.external, head, target)
@@ -103,7 +92,7 @@ class PostgresMaintenance:
                     if refusal.code == "payload.missing" and is_erased_since(self._link, copy.head):
                         continue
                     raise
-                return BackupReport(target, str(Anchor(head.store, head.commit, head.hash)))
+                return BackupReport(target, head.anchor)
 
     def _whole(self) -> AbstractContextManager[Mirror]:
         quotas = partial(folder_tables.copy_quotas, self._link)

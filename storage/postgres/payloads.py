@@ -47,8 +47,8 @@ class PayloadQueries:
             with refusing_outage():
                 return with_contents(self._committer.external, tenant, blobs)
 
-        erased = partial(self._erased, tenant) if mark_erased or not missing_ok else None
-        return checked_payloads(refs, with_parts(refs, find), erased, missing_ok=missing_ok)
+        blobs, erased = with_parts(refs, find), partial(self._erased, tenant)
+        return checked_payloads(refs, blobs, erased, missing_ok=missing_ok, mark_erased=mark_erased)
 
     def _erased(self, tenant: str, refs: Collection[Ref]) -> Collection[Ref]:
         return set(self._link.column(_ERASED, tenant, [*refs]))

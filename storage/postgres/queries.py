@@ -1,77 +1,27 @@
 """Questions about the record, each answered from an index."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.indexes import UNWOKEN_MODES
+from affidavit.contracts.record.indexes import Index
 from affidavit.contracts.summaries.charges import AMOUNTS
 from affidavit.contracts.summaries.listings import (
     MOST_NAMES,
-    PERSONS_KINDS,
-    DueRun,
-    DueSelection,
     Names,
-    RequestSelection,
-    RunnableRun,
     Selection,
     unknown_start,
 )
-from affidavit.contracts.values.jsontext import dumps_text
 from affidavit.contracts.vocabulary import LINKED_MODES, Status
+from affidavit.storage.conditions import Conditions
 from affidavit.storage.maintenance import ERASURE_CHAIN
 from affidavit.storage.postgres.derived import link_target
-from affidavit.storage.postgres.follower import Follower
-from affidavit.storage.postgres.link import Link
-
-EVENT_COLUMNS = ", ".join(Entry._fields)
-_REQUESTS = "affidavit.open_requests AS request JOIN affidavit.open_runs USING (tenant, run_id)"
-
-
-class Conditions:
-    """A WHERE clause whose values are all bound."""
-
-    def __init__(self) -> None:
-        self.values: list[object] = []
-        self._parts = ["true"]
-
-    def __str__(self) -> str:
-        return " AND ".join(self._parts)
-
-    def bound(self, value: object) -> str:
-        self.values.append(value)
-        return f"${len(self.values)}"
-
-    def add(self, condition: str, value: object) -> None:
-        """`{}` stands for the value. With `None`, every row meets it."""
-        if value is not None:
-            self._parts.append(condition.format(self.bound(value)))
-
-    def require(self, condition: str) -> None:
-        self._parts.append(condition)
-
-    def one_of(self, column: str, texts: Iterable[str] | None) -> None:
-        self.add(f"{column} = ANY({{}}::text[])", None if texts is None else [*map(str, texts)])
-
-    def none_of(self, column: str, texts: Iterable[str]) -> None:
-        self.add(f"{column} <> ALL({{}}::text[])", [*map(str, texts)])
-
-    def has_labels(self, labels: Labels) -> None:
-        for pair in labels:
-            self.add("strpos(labels, {}) > 0", label_text(pair))
-
-    def has_label_values(self, labels: Labels) -> None:
-        """The same for the table `runs`, which has them as an object."""
-        for key, value in labels:
-            self.add(f"labels ->> {self.bound(key)}::text = {{}}", value)
-
-
-def label_text(pair: tuple[str, str]) -> str:
-    """In the JSON of a run's labels, this can only be that pair, since quotes are escaped."""
-    return dumps_text(pair)
+from affidavit.storage.postgres.follower import Follower, folder_head
+from affidavit.storage.postgres.link import Link, Rows
+from affidavit.storage.sql import EVENT_COLUMNS
 
 
 def run_starts(link: Link, runs: Collection[RunKey]) -> list[Entry]:
@@ -94,7 +44,7 @@ class RunQueries:
             SELECT {EVENT_COLUMNS} FROM affidavit.events
             WHERE tenant = $1 AND run_id = $2 AND seq > $3 AND position <= $4 ORDER BY seq
         """
-        rows = self._link.rows(query, tenant, run_id, after_seq, self.last_position())
+        rows = self._link.rows(query, tenant, run_id, after_seq, self._last_position())
         return [] if run_id == ERASURE_CHAIN else list(map(Entry._make, rows))
 
     def entries_of(self, tenant: str, run_ids: Collection[str]) -> dict[str, list[Entry]]:
@@ -105,11 +55,20 @@ class RunQueries:
             ) AS found WHERE position <= $3
         """
         wanted = list(found.keys() - {ERASURE_CHAIN})
-        for row in self._link.rows(query, tenant, wanted, self.last_position()) if wanted else ():
+        for row in self._link.rows(query, tenant, wanted, self._last_position()) if wanted else ():
             found[row[1]].append(Entry._make(row))
         return found
 
-    def last_position(self) -> int:
+    def _rows(self, query: str, where: Conditions) -> Rows:
+        return self._link.rows(query, *where.values)
+
+    def _indexed(self, index: Index[Any], wanted: Callable[[Any], bool] | None = None) -> str:
+        return f"affidavit.{index.table}"
+
+    def _amount(self, text: str) -> str:
+        return f"{text}::numeric"
+
+    def _last_position(self) -> int:
         assert self._follower.position is not None
         return self._follower.position
 
@@ -136,8 +95,7 @@ class RunQueries:
         return bool(has_gap)
 
     def is_restored(self, tenant: str) -> bool:
-        head = self._follower.head
-        return head["backup"] is not None and not {"", tenant} & head["confirmed_by"].keys()
+        return folder_head(self._follower.head).is_in_doubt(tenant)
 
     def backed_up(self, tenant: str, run_ids: Collection[str]) -> dict[str, int]:
         if not self.is_restored(tenant):
@@ -158,7 +116,7 @@ class RunQueries:
         limit: int | None,
     ) -> tuple[str, ...]:
         where = Conditions()
-        where.add("position <= {}", self.last_position())
+        where.add("position <= {}", self._last_position())
         where.add("position < {}", None if before is None else self._start_of(tenant, before))
         runs = selected_runs(where, tenant, selection, running, with_status=False)
         query = f"""
@@ -183,57 +141,6 @@ class RunQueries:
         """
         flows, keys = (self._link.column(query, tenant, is_flow) for is_flow in (True, False))
         return Names(flows=flows, label_keys=keys)
-
-    def unpaused_runs(self) -> tuple[RunKey, ...]:
-        query = """
-            SELECT tenant, run_id FROM affidavit.open_runs
-            WHERE runnable AND NOT paused ORDER BY position
-        """
-        return tuple(self._link.rows(query))
-
-    def due_runs(
-        self, wanted: DueSelection, after: tuple[int, int], limit: int
-    ) -> tuple[int, tuple[DueRun, ...]]:
-        where = _wakeable(wanted.tenants, wanted.flows)
-        (where.none_of if wanted.other_plans else where.one_of)("fingerprint", wanted.plans)
-        due, position, seen_position, seen_us, most = map(
-            where.bound, (*after, wanted.seen_position, wanted.seen_us, limit)
-        )
-        query = f"""
-            SELECT due_us, position, tenant, run_id FROM affidavit.open_runs
-            WHERE {where} AND due_us IS NOT NULL AND (due_us, position) > ({due}, {position})
-                AND (position > {seen_position} OR due_us > {seen_us})
-            ORDER BY due_us, position LIMIT {most}
-        """
-        return self.last_position(), tuple(self._link.rows(query, *where.values))
-
-    def runnable_runs(
-        self, tenants: tuple[str, ...] | None, flows: tuple[str, ...], seen_position: int
-    ) -> tuple[int, tuple[RunnableRun, ...]]:
-        """A run that has changed since the last `follow` is left to the next call."""
-        where = _wakeable(tenants, flows)
-        where.add("(NOT paused OR position > {})", seen_position)
-        where.add("position <= {}", self.last_position())
-        query = f"""
-            SELECT tenant, run_id, position, paused, session, fingerprint FROM affidavit.open_runs
-            WHERE runnable AND {where} ORDER BY started
-        """
-        return self.last_position(), tuple(self._link.rows(query, *where.values))
-
-    def open_requests(
-        self, tenant: str, wanted: RequestSelection, limit: int, offset: int
-    ) -> tuple[tuple[int, str, str], ...]:
-        where = _requests(tenant, wanted)
-        query = f"""
-            SELECT request.position, run_id, id FROM {_REQUESTS} WHERE {where}
-            ORDER BY request.position LIMIT {where.bound(limit)} OFFSET {where.bound(offset)}
-        """
-        return tuple(self._link.rows(query, *where.values))
-
-    def request_count(self, tenant: str, wanted: RequestSelection) -> int:
-        where = _requests(tenant, wanted)
-        query = f"SELECT count(*) FROM {_REQUESTS} WHERE {where}"
-        return int(self._link.value(query, *where.values))
 
     def queued(self, keys: Collection[RunKey]) -> list[tuple[Any, ...]]:
         query = """
@@ -298,7 +205,7 @@ def selected_runs(
         where.none_of("mode", LINKED_MODES)
     where.add("starts_with(run_id, {})", selection.prefix or None)
     where.add("session = {}", selection.session)
-    where.has_label_values(selection.labels)
+    with_labels(where, selection.labels)
     where.add("at_us >= {}", selection.since_us)
     where.add("at_us < {}", selection.until_us)
     due = "position IN (SELECT started FROM affidavit.open_runs WHERE due_us <= {})"
@@ -315,29 +222,14 @@ def selected_runs(
     return f"""(
         SELECT runs.tenant, runs.position, at_us, runs.run_id, runs.mode, runs.flow, runs.session,
             runs.labels, {", ".join(AMOUNTS)}, coalesce(runs.status, open.status, CASE
-                WHEN runs.run_id = ANY({where.bound([*running])}::text[]) THEN 'running'
+                WHEN runs.run_id = ANY({where.texts(running)}) THEN 'running'
                 ELSE 'interrupted'
             END) AS status
         FROM affidavit.runs {join} affidavit.open_runs AS open ON started = runs.position
     ) AS runs"""
 
 
-def _requests(tenant: str, wanted: RequestSelection) -> Conditions:
-    where = Conditions()
-    where.add("tenant = {}", tenant)
-    where.add("id IS NOT NULL AND request.position > {}", wanted.after)
-    where.one_of("kind", wanted.kinds or None)
-    persons = f"kind = ANY({where.bound([*PERSONS_KINDS])}::text[])"
-    where.add(f"({persons} AND expires_us <= {{}}) IS NOT TRUE", wanted.now_us)
-    where.add("session = {}", wanted.session)
-    where.none_of("mode", LINKED_MODES)
-    where.has_labels(wanted.labels)
-    return where
-
-
-def _wakeable(tenants: tuple[str, ...] | None, flows: tuple[str, ...]) -> Conditions:
-    where = Conditions()
-    where.one_of("tenant", tenants)
-    where.one_of("flow", flows)
-    where.none_of("mode", UNWOKEN_MODES)
-    return where
+def with_labels(where: Conditions, labels: Labels) -> None:
+    """For the table `runs`, which has them as an object."""
+    for key, value in labels:
+        where.add(f"labels ->> {where.bound(key)}::text = {{}}", value)

@@ -7,8 +7,9 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.events import SessionSignalled
 from affidavit.contracts.sessions import SIGNAL_CHAIN, Removal, Spans
 from affidavit.storage import sessions
+from affidavit.storage.conditions import Conditions
 from affidavit.storage.postgres.link import Link
-from affidavit.storage.postgres.queries import EVENT_COLUMNS, Conditions
+from affidavit.storage.sql import EVENT_COLUMNS
 
 
 class _Lists(sessions.SessionLists):

@@ -13,6 +13,8 @@ from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.addresses import Address
 from affidavit.storage.fleet import Draft, Letter, News
+from affidavit.storage.index_queries import IndexQueries
+from affidavit.storage.payload_stores import own_part
 from affidavit.storage.postgres import failures, quotas, schema
 from affidavit.storage.postgres.archive_export import Archiving
 from affidavit.storage.postgres.committer import Committer
@@ -51,6 +53,7 @@ class PostgresStore(
     SessionQueries,
     KeyQueries,
     QuotaQueries,
+    IndexQueries,
     Erasing,
     PayloadQueries,
     NoticeTables,
@@ -92,9 +95,9 @@ class PostgresStore(
             if refusal.code not in _READABLE:
                 raise
             self.unwritable = refusal
-        if (external := self._payload_store) is not None and hasattr(external, "for_store"):
-            external = external.for_store(follower.head["backup_id"] or follower.head["store"])
-        self._committer.external = external
+        if (given := self._payload_store) is not None:
+            head = follower.head
+            self._committer.external = own_part(given, head["store"], head["backup_id"])
         self._link.is_patient = True
         self._lease.start()
         if not self.unwritable:

@@ -16,10 +16,12 @@ from affidavit.contracts.summaries.listings import (
     period_us,
 )
 from affidavit.contracts.summaries.spending import LABEL, Spending, SpendingSelection, spending_of
+from affidavit.storage.conditions import Conditions
 from affidavit.storage.postgres.derived import charge_rows, json_text
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.link import Link
-from affidavit.storage.postgres.queries import EVENT_COLUMNS, Conditions, selected_runs
+from affidavit.storage.postgres.queries import selected_runs, with_labels
+from affidavit.storage.sql import EVENT_COLUMNS
 
 T = TypeVar("T")
 _Recent: TypeAlias = list[dict[str, Any]]
@@ -200,7 +202,7 @@ def _choose(where: Conditions, tenant: str, wanted: SpendingSelection) -> None:
     where.add("tenant = {}", tenant)
     where.one_of("mode", wanted.modes)
     where.add("flow = {}", wanted.runs.flow)
-    where.has_label_values(wanted.runs.labels)
+    with_labels(where, wanted.runs.labels)
     if wanted.within is None:
         return
     by, key = wanted.within

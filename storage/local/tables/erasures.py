@@ -7,17 +7,42 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
 
+from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.chain import Entry, entry_hash
 from affidavit.contracts.record.conditions import WITHHELD_CHAIN
 from affidavit.storage.buckets import without_credentials
 from affidavit.storage.maintenance import ERASED_KIND, ERASURE_CHAIN, SealRange
-from affidavit.storage.sql import Connection
+from affidavit.storage.sql import Connection, literal
 
 CHAIN, ERASED = ERASURE_CHAIN, ERASED_KIND
 OWNING_RUN = f"regexp_replace(run_id, '^{WITHHELD_CHAIN}(.*):[0-9]+$', '\\1')"
 """SQL for the run that an event is dropped with. The refusal of an intent goes with its run."""
 ARCHIVED = "store.archived"
+ERASED_RUNS = f"""
+    SELECT tenant, unnest(try(body ->> '$.runs[*]')) AS run_id FROM events
+    WHERE run_id = '{CHAIN}' AND kind = '{ERASED}'
+"""
+"""SQL for the runs that an erasure or a drop has taken."""
+
+
+class ErasedRuns:
+    """Erasures' events are read once, since the next erasure makes a new database."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._has_any: bool | None = None
+
+    def __contains__(self, key: RunKey) -> bool:
+        execute = self._connection.execute
+        if self._has_any is None:
+            execute(f"""
+                CREATE TEMP TABLE erased_runs AS {ERASED_RUNS};
+                CREATE INDEX erased_runs_by_id ON erased_runs (run_id)
+            """)
+            self._has_any = bool(execute("FROM erased_runs LIMIT 1").fetchall())
+        query = f"FROM erased_runs WHERE run_id = {literal(key[1])}"
+        return self._has_any and key in execute(query).fetchall()
 
 
 def tombstones_hash(refs: Iterable[Ref]) -> str:
@@ -95,10 +120,7 @@ _NOTED = f"""
 _ERASED = f"""
     SELECT run_id FROM events
     WHERE kind = 'run.sealed' AND tenant = $tenant AND position > $after AND position <= $last
-        AND run_id IN (
-            SELECT unnest(body ->> '$.runs[*]') FROM events
-            WHERE run_id = '{CHAIN}' AND tenant = $tenant
-        )
+        AND run_id IN (SELECT run_id FROM ({ERASED_RUNS}) WHERE tenant = $tenant)
 """
 
 

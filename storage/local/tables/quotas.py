@@ -6,38 +6,31 @@ A flush changes them in the transaction that adds its events. Erasures and drops
 sorted by `key`, and DuckDB's zone maps then lead a look-up to one block, with no index in memory.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
-from typing import Any, TypeAlias
+from typing import Any
 
-from affidavit.contracts.labels import Labels
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.quotas.rules import (
     DIMENSIONS,
     LENGTHS_US,
     Standing,
-    listed_allowances,
     period_around,
     standing_from,
 )
 from affidavit.contracts.quotas.tally import KINDS, Charge, Meter, Tally
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.indexes import OPEN_REQUESTS, OPEN_RUNS, Index
-from affidavit.contracts.record.quota_lines import NO_LINE, start_of_names
 from affidavit.contracts.values.converter import unstructure
 from affidavit.contracts.values.jsontext import dumps_text, loads
 from affidavit.contracts.vocabulary import Period
+from affidavit.storage.conditions import Conditions
 from affidavit.storage.local.journal import JournalCommit
 from affidavit.storage.local.tables.payloads import among, key_of
-from affidavit.storage.protocols import LineHead, Parked, ParkedSelection, QuotaListing
 from affidavit.storage.sql import (
     EVENT_COLUMNS,
     Connection,
     append_rows,
-    has_labels,
-    literal,
-    one_of,
 )
 
 LEAST_UNSORTED = 32_768
@@ -46,7 +39,6 @@ _UNSORTED_SHARE = 16
 _MOST_FILTER_LOG2 = 25
 """That is 4 MiB."""
 _CHANGES = (e.QuotaSet.kind, e.QuotaRemoved.kind)
-_Indexed: TypeAlias = Callable[[Index[Any], Callable[[Any], bool]], str]
 
 
 def standing(connection: Connection) -> list[tuple[str, Standing]]:
@@ -56,8 +48,13 @@ def standing(connection: Connection) -> list[tuple[str, Standing]]:
 
 
 def charges(connection: Connection) -> list[Charge]:
-    rows = map(Charge._make, connection.execute("SELECT * FROM quota_charges").fetchall())
-    return [row._replace(drawn_on=tuple(map(tuple, loads(str(row.drawn_on))))) for row in rows]
+    return list(map(charge_from, connection.execute("SELECT * FROM quota_charges").fetchall()))
+
+
+def charge_from(row: Sequence[Any]) -> Charge:
+    """From a row of `quota_charges` in either store."""
+    drawn_on = tuple(map(tuple, loads(row[6])))
+    return Charge._make(row)._replace(tokens=int(row[4]), usd=int(row[5]), drawn_on=drawn_on)
 
 
 def keep(connection: Connection, commits: Sequence[JournalCommit]) -> None:
@@ -184,88 +181,11 @@ def used(
     ]
 
 
-def _parked(
-    connection: Connection,
-    indexed: _Indexed,
-    wanted: ParkedSelection,
-) -> str:
-    """The table `quotas` is never behind, since every change is flushed at once."""
-    unbound = [
-        f"starts_with(quota, {literal(start_of_names(quota.id))})"
-        f" AND NOT coalesce({has_labels(quota.terms.where, 'labels')}, false)"
-        for _, quota in standing(connection)
-        if quota.terms.where
-    ]
-    return f"""(
-        SELECT tenant, run_id, started, coalesce(try_cast(need AS HUGEINT), 0) AS need,
-            if({" OR ".join(unbound) or "false"}, '{NO_LINE}', quota) AS line
-        FROM {indexed(OPEN_REQUESTS, lambda row: row.quota is not None)}
-            JOIN {indexed(OPEN_RUNS, lambda row: row.paused)} USING (tenant, run_id)
-        WHERE quota IS NOT NULL AND paused AND coalesce(due_us > {wanted.now_us:d}, true)
-            AND {one_of("tenant", wanted.tenants)} AND {one_of("flow", wanted.flows)}
-    )"""
-
-
-def lines(
-    connection: Connection,
-    indexed: _Indexed,
-    wanted: ParkedSelection,
-) -> list[tuple[str, int, int]]:
-    requests = indexed(OPEN_REQUESTS, lambda row: row.quota is not None)
-    if not connection.execute(f"FROM {requests} WHERE quota IS NOT NULL LIMIT 1").fetchall():
-        return []
-    parked = _parked(connection, indexed, wanted)
-    query = f"SELECT line, min(need), max(need) FROM {parked} GROUP BY line ORDER BY line"
-    return connection.execute(query).fetchall()
-
-
-def first_in_lines(
-    connection: Connection,
-    indexed: _Indexed,
-    wanted: ParkedSelection,
-    heads: Sequence[LineHead],
-) -> list[Parked]:
-    rows = ", ".join(f"({literal(line)}, {a:d}, {b:d}, {most:d})" for line, a, b, most in heads)
-    query = f"""
-        SELECT tenant, run_id, line, need FROM {_parked(connection, indexed, wanted)}
-            JOIN (VALUES {rows}) AS heads(line, room, whole, most) USING (line)
-        WHERE need <= room OR need > whole
-        QUALIFY row_number() OVER (PARTITION BY line ORDER BY started, need) <= most
-        ORDER BY started, line, need
-    """
-    return connection.execute(query).fetchall()
-
-
-def listing(
-    connection: Connection, tenant: str, now_us: int, labels: Labels | None, limit: int
-) -> Iterator[QuotaListing]:
-    own = [quota for its_tenant, quota in standing(connection) if its_tenant == tenant]
-    for quota, value in listed_allowances(own, labels):
-        count, rows = _most_used(connection, quota, now_us, value, limit)
-        unused = () if value is None else ((value, 0, 0, 0),)
-        yield quota.terms, quota.first_us, count, tuple(rows) or unused
-
-
-def _most_used(
-    connection: Connection, quota: Standing, now_us: int, value: str | None, limit: int
-) -> tuple[int, list[tuple[str, int, int, int]]]:
-    """How many allowances were used in the period, and the counts of those nearest a limit."""
-    start_us, end_us = period_around(quota.terms.period, now_us)
-    shares = [
-        f"sum({dimension}) / {max(most, 1)}"
-        for dimension, most in zip(DIMENSIONS, quota.limits, strict=True)
-        if most is not None
-    ]
-    one = (
-        "true"
-        if value is None
-        else f"key = {use_key(quota.id, value)} AND value = {literal(value)}"
-    )
-    query = f"""
-        SELECT value, sum(calls), sum(tokens), sum(usd), count(*) OVER () FROM quota_use
-        WHERE quota = ? AND at_us >= {start_us} AND at_us < {end_us} AND {one}
-        GROUP BY value HAVING sum(calls) > 0
-        ORDER BY greatest({", ".join(shares)}) DESC, value LIMIT {limit:d}
-    """
-    rows = connection.execute(query, [quota.id]).fetchall()
-    return rows[0][-1] if rows else 0, [row[:-1] for row in rows]
+def use_in(where: Conditions, quota_id: str, period_us: tuple[int, int], value: str | None) -> str:
+    where.add("quota = {}", quota_id)
+    where.add("at_us >= {}", period_us[0])
+    where.add("at_us < {}", period_us[1])
+    if value is not None:
+        where.add(f"key = {use_key(quota_id, value)} AND value = {{}}", value)
+    sums = ", ".join(f"sum({dimension}) AS {dimension}" for dimension in DIMENSIONS)
+    return f"SELECT value, {sums} FROM quota_use WHERE {where} GROUP BY value"

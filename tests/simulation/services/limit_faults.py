@@ -10,7 +10,7 @@ from affidavit.contracts.once import changes, table
 from affidavit.contracts.quotas import tally
 from affidavit.contracts.record.undos import Undos
 from affidavit.contracts.vocabulary import KeyState
-from affidavit.storage.local.once_keys import OnceKeys
+from affidavit.storage.index_queries import IndexQueries
 from affidavit.storage.local.tables import keys as stored_keys
 from affidavit.storage.local.tables import quotas as stored
 from tests.simulation.matching_faults import always, wrap
@@ -44,7 +44,7 @@ def a_call_never_waits_for_a_reserve(patch):
 
 
 def a_raised_limit_wakes_no_run(patch):
-    always(patch, stored, "first_in_lines", [])
+    always(patch, IndexQueries, "first_in_lines", [])
 
 
 def a_new_period_wakes_no_run(patch):
@@ -79,7 +79,7 @@ def other_arguments_get_the_result(patch):
 
 
 def a_free_key_wakes_no_run(patch):
-    always(patch, OnceKeys, "unblocked", [])
+    always(patch, IndexQueries, "unblocked_runs", ())
 
 
 def an_undone_write_keeps_its_key(patch):
