@@ -226,6 +226,23 @@ def _base(count: int) -> int:
     return count - step
 
 
+_BATCH_BLOBS, _BATCH_BYTES = 1024, 64 << 20
+
+
+def in_batches(blobs: Iterable[Blob]) -> Iterator[list[Blob]]:
+    """As many at a time as can be fetched from a payload store together."""
+    batch: list[Blob] = []
+    size = 0
+    for blob in blobs:
+        if batch and (len(batch) == _BATCH_BLOBS or size + blob.size > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(blob)
+        size += blob.size
+    if batch:
+        yield batch
+
+
 def with_parts(
     refs: Iterable[Ref], find: Callable[[set[Ref]], Mapping[Ref, Blob]]
 ) -> dict[Ref, Blob]:

@@ -93,10 +93,12 @@ def _hand_over_blobs(contents: Contents, given: PayloadStore) -> None:
     """Some may be elsewhere: waiting for it, in a backup's folder, or where format 1 put them."""
     head, connection = contents.head, contents.connection
     own = own_part(given, head.store, head.backup_id)
-    for (tenant,) in connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall():
-        with refusing_outage():
-            for ref in payloads.external(connection, tenant).difference(own.list(tenant)):
-                own.put(tenant, contents.external.get(tenant, [ref]))
+    with refusing_outage():
+        for tenant in payloads.tenants(connection):
+            present = set(own.list(tenant))
+            for refs in payloads.external_batches(connection, tenant):
+                if absent := set(refs) - present:
+                    own.put(tenant, contents.external.get(tenant, absent))
 
 
 def _opened(

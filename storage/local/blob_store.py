@@ -115,8 +115,8 @@ class WithOlderBlobs:
 
 def note_format_1(folder: Folder, connection: Connection, tail: Iterable[JournalCommit]) -> None:
     """As a store of format 1 is upgraded, write down which external blobs are its own."""
-    tenants = connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall()
-    refs = {tenant: [*payload_rows.external(connection, tenant)] for (tenant,) in tenants}
+    tenants = payload_rows.tenants(connection)
+    refs = {tenant: [*payload_rows.external(connection, tenant)] for tenant in tenants}
     for blob in (blob for commit in tail for blob in commit.blobs):
         if blob.form is Form.EXTERNAL:
             refs.setdefault(blob.tenant, []).append(blob.ref)

@@ -133,17 +133,17 @@ def check_place(source: Folder, target: Path, what: str) -> None:
 
 def _copy_blobs(connection: Connection, external: PayloadStore, files: PayloadFiles) -> None:
     """Also from a payload store of the user's, so that the copy needs nothing else."""
-    for (tenant,) in connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall():
-        for ref in payloads.external(connection, tenant):
-            data = external.get(tenant, [ref]).get(ref)
-            if data is None or ref_of(data) != ref:
+    for tenant in payloads.tenants(connection):
+        for refs in payloads.external_batches(connection, tenant):
+            found = external.get(tenant, refs)
+            if wrong := [ref for ref in refs if ref not in found or ref_of(found[ref]) != ref]:
                 raise Refusal(
-                    "payload.missing" if data is None else "payload.corrupt",
+                    "payload.corrupt" if wrong[0] in found else "payload.missing",
                     "No backup was made, because a payload is missing from the payload store or "
                     "no longer matches its hash. Open the store with the payload_store that it "
                     "was written with, or audit it.",
                 )
-            files.put(tenant, {ref: data})
+            files.put(tenant, found)
 
 
 def copy_events(connection: Connection, tenant: str, scratch: Path) -> None:

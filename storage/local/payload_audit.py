@@ -2,14 +2,14 @@
 
 import json
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from affidavit.contracts.payloads import Ref, ref_of, refs_in
 from affidavit.contracts.record.chain import Entry
 from affidavit.storage.audits import AuditProblems
-from affidavit.storage.blobs import Blob, Form, assemble, ref_from
+from affidavit.storage.blobs import Blob, Form, assemble, in_batches, ref_from
 from affidavit.storage.local.blob_store import BlobStore
 from affidavit.storage.local.tables import erasures
 from affidavit.storage.local.tables.payloads import COLUMNS, PayloadRow, stored
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Name: TypeAlias = tuple[str, Ref]
 
 _WINDOW_ROWS = 1024
-_BATCH_BYTES = 64 << 20
 _BATCH_REFS = 20_000
 _REMEMBERED = 1 << 15
 _COPYING_KINDS = ("call.inherited", "call.reused", "artifact.cited")
@@ -79,7 +78,7 @@ class PayloadAudit:
                     last = row.position
                     blobs[row.tenant].append(blob)
             for tenant, own in blobs.items():
-                for batch in _batches(own):
+                for batch in in_batches(own):
                     self._check_plain(tenant, [b for b in batch if b.form is not Form.RECIPE])
                     self._check_recipes(tenant, [b for b in batch if b.form is Form.RECIPE])
 
@@ -231,15 +230,3 @@ class ErasureAudit:
                 self._problems.add(
                     tenant, f"tombstones name erasure {erasure}, which is not on record"
                 )
-
-
-def _batches(blobs: Sequence[Blob]) -> Iterator[list[Blob]]:
-    batch: list[Blob] = []
-    size = 0
-    for blob in blobs:
-        if batch and size + blob.size > _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(blob)
-        size += blob.size
-    yield batch

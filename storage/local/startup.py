@@ -23,7 +23,13 @@ from affidavit.storage.local.integrity import StoreState, check_integrity
 from affidavit.storage.local.tables import indexes, summaries
 from affidavit.storage.local.tables.commits import insert_commits
 from affidavit.storage.migrations import runner
-from affidavit.storage.payload_stores import FolderPayloadStore, PayloadFiles, Spool, own_part
+from affidavit.storage.payload_stores import (
+    FolderPayloadStore,
+    PayloadFiles,
+    Spool,
+    kind_of,
+    own_part,
+)
 from affidavit.storage.protocols import PayloadStore
 from affidavit.storage.sql import Connection, identifier
 
@@ -54,7 +60,7 @@ class Setup:
             return local
         backup_id = state.head.backup_id if state.head else None
         own = own_part(given, state.store_id, backup_id)
-        kind = type(own).__name__
+        kind = kind_of(own)
         if backup_id:
             own = WithOlderBlobs(own, local, local.list)
         elif isinstance(given, FolderPayloadStore):

@@ -107,7 +107,7 @@ class Archiving:
     _committer: Committer
 
     @abstractmethod
-    def _check_writable(self) -> bool: ...
+    def _check_writable(self) -> None: ...
 
     def next_seal(self, tenant: str, after: int) -> NextSeal:
         query = """

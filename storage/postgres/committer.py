@@ -24,13 +24,13 @@ from affidavit.storage.postgres import derived, failures, quotas
 from affidavit.storage.postgres.derived import RunRows
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.lease import Lease
-from affidavit.storage.postgres.link import Link
+from affidavit.storage.postgres.link import Link, call_of
 from affidavit.storage.postgres.owned import OwnedRuns
 from affidavit.storage.postgres.queries import run_starts
 from affidavit.storage.protocols import PayloadStore
 
 _PARAMETERS = 17
-_ADD = f"SELECT affidavit.add_commit({', '.join(f'${n + 1}' for n in range(_PARAMETERS))})"
+_ADD = call_of("add_commit", _PARAMETERS)
 _FORMATS = [0] * (_PARAMETERS - 2) + [1, 0]
 """Only the blobs' contents are binary."""
 _BRIEF_SECONDS = 0.002

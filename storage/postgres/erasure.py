@@ -29,7 +29,7 @@ from affidavit.storage.postgres.committer import Committer
 from affidavit.storage.postgres.erasure_plan import Plan, plan_of
 from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.lease import Lease
-from affidavit.storage.postgres.link import Link
+from affidavit.storage.postgres.link import Link, call_of
 from affidavit.storage.postgres.mirror import (
     Mirror,
     caught_up,
@@ -46,7 +46,6 @@ TRIES_BESIDE_OTHERS = 4
 _LEAST_HOLD_SECONDS = 10
 _NEEDS_PAYLOAD_STORE = "AF010"
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
-_ERASE = f"SELECT affidavit.erase({', '.join(f'${n + 1}' for n in range(len(Plan._fields) + 4))})"
 _RUNNING = """
     SELECT run_id FROM affidavit.open_runs JOIN affidavit.hosts ON id = host
     WHERE tenant = $1 AND NOT lapsed
@@ -98,7 +97,7 @@ class Erasing:
     _lease: Lease
 
     @abstractmethod
-    def _check_writable(self) -> bool: ...
+    def _check_writable(self) -> None: ...
 
     def cited_by_open_runs(self, tenant: str) -> tuple[str, ...]:
         rows = self._link.rows(_LINKING_EVENTS, tenant)
@@ -133,7 +132,7 @@ class Erasing:
     def _sweeper(self) -> Sweeper | None:
         if (external := self._committer.external) is None:
             return None
-        return Sweeper(self._link, self._follower, self._lease, external, self._catch_up)
+        return Sweeper(self._link, self._lease, external, self._catch_up)
 
     def _catch_up(self) -> None:
         self._follower.follow()
@@ -197,14 +196,14 @@ class Erasing:
             with connection.pipeline():
                 if not is_held:
                     connection.execute(_BEGIN)
-                connection.execute(link.sql(_ERASE).encode(), values)
+                connection.execute(link.sql(call_of("erase", len(values))).encode(), values)
                 connection.execute("COMMIT")
         except psycopg.Error as error:
             with suppress(psycopg.Error):
                 connection.rollback()
             if error.sqlstate == _NEEDS_PAYLOAD_STORE:
                 raise erasing.wrong_payload_store(plan.entry[0]) from None
-            if error.sqlstate not in (failures.MUST_REPORT, failures.OUT_OF_DATE):
+            if not failures.is_out_of_date(error):
                 raise
             return False
         return True

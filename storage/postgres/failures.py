@@ -22,6 +22,10 @@ _NO_DATABASE = re.compile(r'database ".*" does not exist|no such database')
 _BAD_OPTION = re.compile(r"invalid (\S+ value|port number)|bad value for|could not match \d+")
 
 
+def is_out_of_date(error: psycopg.Error) -> bool:
+    return error.sqlstate in (OUT_OF_DATE, MUST_REPORT)
+
+
 def is_conflict(error: psycopg.Error) -> bool:
     """The statement was rolled back, and another try may succeed at once."""
     return error.sqlstate in _CONFLICTS

@@ -9,9 +9,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import psycopg
+
 from affidavit.contracts.refusals import Refusal
+from affidavit.storage.postgres import failures
 from affidavit.storage.postgres.follower import Follower
-from affidavit.storage.postgres.link import Link
+from affidavit.storage.postgres.link import Link, Rows, call_of
 from affidavit.storage.postgres.owned import OwnedRuns
 
 POLL_SECONDS = 0.1
@@ -41,6 +44,21 @@ class Lease:
     def report_until_trusted(self, link: Link, *, anew: bool = False) -> None:
         while not self.report(link, anew=anew):
             time.sleep(POLL_SECONDS)
+
+    def call(self, link: Link, function: str, *values: object) -> Rows:
+        """Call one that begins with `lock_head`. With no row, this host must follow first."""
+
+        def call_once() -> Rows:
+            given = self._follower.host, *self._follower.seen, *values
+            try:
+                return link.once(call_of(function, len(given)), *given)
+            except psycopg.Error as error:
+                if not failures.is_out_of_date(error):
+                    raise
+            self.report_until_trusted(link)
+            return []
+
+        return link.retrying(call_once)
 
     def start(self) -> None:
         self._link.is_patient = True

@@ -37,6 +37,11 @@ _DEFAULTS = {
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.01, 0.25
 
 
+def call_of(function: str, parameters: int) -> str:
+    """The statement that calls one of the store's functions."""
+    return f"SELECT affidavit.{function}({', '.join(f'${n + 1}' for n in range(parameters))})"
+
+
 class Link:
     """One thread uses it at a time, but any may call `lose_patience`."""
 

@@ -17,7 +17,7 @@ from affidavit.storage.local.integrity import IntegrityProblem, StoreState, chec
 from affidavit.storage.local.journal import JournalTail
 from affidavit.storage.local.moving import Contents
 from affidavit.storage.maintenance import BackupReport
-from affidavit.storage.payload_stores import Spool
+from affidavit.storage.payload_stores import Spool, kind_of
 from affidavit.storage.postgres import folder_tables, index_audit, mirror, summary_audit
 from affidavit.storage.postgres.committer import Committer
 from affidavit.storage.postgres.follower import Follower, folder_head
@@ -75,7 +75,7 @@ class PostgresMaintenance:
     def _external_of(self, copy: Mirror) -> PayloadStore:
         if (external := self._committer.external) is None:
             return copy.files
-        return Spool(external, copy.files, type(external).__name__)
+        return Spool(external, copy.files, kind_of(external))
 
     def backup(self, target: Path) -> BackupReport:
         """A store that is behind isn't refused: the backup doubts all that it may have lost."""

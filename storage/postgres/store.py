@@ -5,8 +5,6 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Sequence
 
-import psycopg
-
 from affidavit.contracts.names import RunKey
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
@@ -15,7 +13,7 @@ from affidavit.storage.addresses import Address
 from affidavit.storage.fleet import Draft, Letter, News
 from affidavit.storage.index_queries import IndexQueries
 from affidavit.storage.payload_stores import own_part
-from affidavit.storage.postgres import failures, quotas, schema
+from affidavit.storage.postgres import quotas, schema
 from affidavit.storage.postgres.archive_export import Archiving
 from affidavit.storage.postgres.committer import Committer
 from affidavit.storage.postgres.erasure import Erasing
@@ -105,7 +103,9 @@ class PostgresStore(
 
     def commit(self, draft: Draft) -> bool:
         self._check_writable()
-        return self._committer.commit(draft) or self._check_writable()
+        if not (is_made := self._committer.commit(draft)):
+            self._check_writable()
+        return is_made
 
     def commit_briefly(self, draft: Draft) -> bool:
         return not self.unwritable and self._committer.commit_briefly(draft)
@@ -156,19 +156,10 @@ class PostgresStore(
         self._take(key, 0)
 
     def _take(self, key: RunKey, taker: int) -> bool | None:
-        def take() -> tuple[bool | None] | None:
-            query = "SELECT affidavit.take($1, $2, $3, $4, $5, $6)"
-            try:
-                return self._link.once(query, self.host, *self._follower.seen, *key, taker)[0]
-            except psycopg.Error as error:
-                if error.sqlstate not in (failures.MUST_REPORT, failures.OUT_OF_DATE):
-                    raise
-            self._lease.report_until_trusted(self._link)
-            return None
-
-        while (answer := self._link.retrying(take)) is None:
+        while not (answer := self._lease.call(self._link, "take", *key, taker)):
             self.follow()
-        return answer[0]
+        from_lapsed: bool | None = answer[0][0]
+        return from_lapsed
 
     def is_lost(self, key: RunKey) -> bool:
         return key in self.locks.lost
@@ -214,10 +205,9 @@ class PostgresStore(
         self._link.close()
         self._lease.end(is_server_away=self._link.has_given_up)
 
-    def _check_writable(self) -> bool:
+    def _check_writable(self) -> None:
         """A host that finds the database behind tells it, so that no other host goes on."""
         if problem := self.unwritable or self._follower.problem:
             if problem.code == "store.behind" and not self.unwritable:
                 self.renew()
             raise Refusal(problem.code, problem.message)
-        return False

@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from uuid import UUID, uuid4
 
-import psycopg
 from attrs import frozen
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.payload_stores import kind_of, refusing_outage
-from affidavit.storage.postgres import failures
-from affidavit.storage.postgres.follower import Follower
 from affidavit.storage.postgres.lease import Lease
 from affidavit.storage.postgres.link import Link
 from affidavit.storage.protocols import PayloadStore
@@ -37,7 +34,6 @@ _INTERRUPTED = """
 @frozen
 class Sweeper:
     _link: Link
-    _follower: Follower
     _lease: Lease
     _external: PayloadStore
     _catch_up: Callable[[], None]
@@ -54,8 +50,8 @@ class Sweeper:
     def sweep(self, tenant: str) -> None:
         is_done = False
         while not is_done:
-            sweep_id = uuid4()
-            while not self._link.retrying(lambda: self._begin(sweep_id, tenant)):  # noqa: B023
+            sweep_id, kind = uuid4(), kind_of(self._external)
+            while not self._lease.call(self._link, "begin_sweep", sweep_id, tenant, kind):
                 self._catch_up()
             try:
                 with refusing_outage():
@@ -71,18 +67,6 @@ class Sweeper:
             some = listed[start : start + _LOOKED_UP_AT_ONCE]
             found += self._link.column(_WITHOUT_ROWS, tenant, some)
         return found
-
-    def _begin(self, sweep_id: UUID, tenant: str) -> bool:
-        host = self._follower.host, *self._follower.seen
-        query = "SELECT affidavit.begin_sweep($1, $2, $3, $4, $5, $6)"
-        try:
-            self._link.once(query, *host, sweep_id, tenant, kind_of(self._external))
-        except psycopg.Error as error:
-            if error.sqlstate not in (failures.MUST_REPORT, failures.OUT_OF_DATE):
-                raise
-            self._lease.report_until_trusted(self._link)
-            return False
-        return True
 
     def _delete(self, sweep_id: UUID, tenant: str) -> bool:
         """False if another host has taken the sweep over, since blobs may be in use again."""

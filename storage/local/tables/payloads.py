@@ -6,13 +6,13 @@ Most of a run's payloads were stored with its events, and need no scan beyond th
 """
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 from affidavit.contracts.payloads import Ref
-from affidavit.storage.blobs import SMALLEST_SHARED_BYTES, Blob, Form
+from affidavit.storage.blobs import SMALLEST_SHARED_BYTES, Blob, Form, in_batches
 from affidavit.storage.sql import Connection
 
 
@@ -44,6 +44,7 @@ class PayloadRow(NamedTuple):
 
 
 COLUMNS = ", ".join(PayloadRow._fields)
+_EXTERNAL = "FROM payloads WHERE tenant = ? AND data IS NULL AND parts IS NULL"
 _ROWS_BEFORE = 24
 _MOST_GUESSES = 1000
 _MOST_REMEMBERED = 4096
@@ -117,8 +118,19 @@ def larger_than(
 
 def external(connection: Connection, tenant: str) -> set[Ref]:
     """The tenant's blobs that belong in the payload store."""
-    query = "SELECT ref FROM payloads WHERE tenant = ? AND data IS NULL AND parts IS NULL"
-    return {ref for (ref,) in connection.execute(query, [tenant]).fetchall()}
+    return {ref for (ref,) in connection.execute(f"SELECT ref {_EXTERNAL}", [tenant]).fetchall()}
+
+
+def external_batches(connection: Connection, tenant: str) -> Iterator[list[Ref]]:
+    """The same, for copying them. Each request to a payload store may be a round trip."""
+    rows = connection.execute(f"SELECT ref, size {_EXTERNAL}", [tenant]).fetchall()
+    for batch in in_batches(Blob(tenant, ref, size, Form.EXTERNAL, b"") for ref, size in rows):
+        yield [blob.ref for blob in batch]
+
+
+def tenants(connection: Connection) -> list[str]:
+    rows = connection.execute("SELECT DISTINCT tenant FROM payloads").fetchall()
+    return [tenant for (tenant,) in rows]
 
 
 def _located(

@@ -4,6 +4,7 @@ from hashlib import sha256
 import pytest
 
 from affidavit.contracts.record.chain import entry_hash
+from affidavit.storage import blobs
 from affidavit.storage.local import audit as store_audit
 from affidavit.storage.local import payload_audit
 from tests.storage.records import Run, opened, payload, refused, sql
@@ -64,8 +65,9 @@ def test_an_untouched_store_passes_and_counts_are_the_tenants(path):
 def test_the_verdict_is_the_same_when_little_fits_in_memory(path, monkeypatch):
     monkeypatch.setattr(store_audit, "_REMEMBERED_RUNS", 1)
     monkeypatch.setattr(store_audit, "_WINDOW_COMMITS", 2)
-    for name in ("_WINDOW_ROWS", "_BATCH_REFS", "_BATCH_BYTES"):
+    for name in ("_WINDOW_ROWS", "_BATCH_REFS"):
         monkeypatch.setattr(payload_audit, name, 3)
+    monkeypatch.setattr(blobs, "_BATCH_BYTES", 3)
     monkeypatch.setattr(payload_audit, "_REMEMBERED", 1)
     assert audit(path).problems == ()
     sql(path, f"UPDATE events SET at_us = 0 {THIRD}")
