@@ -34,10 +34,15 @@ class Conditions:
     def one_of(self, column: str, texts: Iterable[str] | None) -> None:
         """With `None`, every row meets it."""
         if texts is not None:
-            self.require(f"{column} = ANY({self.texts(texts)})")
+            self.require(self.among(column, texts))
 
     def none_of(self, column: str, texts: Iterable[str]) -> None:
-        self.require(f"{column} <> ALL({self.texts(texts)})")
+        self.require(f"NOT {self.among(column, texts)}")
+
+    def among(self, column: str, texts: Iterable[str]) -> str:
+        """For a few texts. DuckDB tests these as it scans, and would join with an array."""
+        listed = ", ".join(self.bound(str(text)) for text in texts)
+        return f"{column} IN ({listed})" if listed else "false"
 
     def having_labels(self, labels: Labels) -> str:
         """SQL for whether an `OpenRun` has them all. Quotes are escaped, so only a pair matches."""

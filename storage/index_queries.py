@@ -224,7 +224,7 @@ def _selected_requests(tenant: str, wanted: RequestSelection) -> Conditions:
     where.add("tenant = {}", tenant)
     where.add("id IS NOT NULL AND request.position > {}", wanted.after)
     where.one_of("kind", wanted.kinds or None)
-    persons = f"kind = ANY({where.texts(PERSONS_KINDS)})"
+    persons = where.among("kind", PERSONS_KINDS)
     where.add(f"({persons} AND expires_us <= {{}}) IS NOT TRUE", wanted.now_us)
     where.add("session = {}", wanted.session)
     where.none_of("mode", LINKED_MODES)
