@@ -30,6 +30,9 @@ class PayloadFiles:
     def __init__(self, root: Path, disk: Disk) -> None:
         self._root = root
         self._disk = disk
+        self._drafts: dict[Path, Collection[str]] = {}
+        """By folder, what killed puts had left when it was last listed. The next `delete` removes
+        that. A sweep deletes in many batches, so each can't read the whole folder again."""
 
     def put(self, tenant: str, blobs: Mapping[Ref, bytes]) -> None:
         for folder in (self._root, self._folder(tenant)):
@@ -47,17 +50,20 @@ class PayloadFiles:
         return found
 
     def delete(self, tenant: str, refs: Collection[Ref]) -> None:
-        if self._disk.exists(self._folder(tenant)):
+        if self._disk.exists(folder := self._folder(tenant)):
             for ref in refs:
                 self._disk.remove(self._path(tenant, ref))
-            for name in self._disk.names(self._folder(tenant)):
-                if name.endswith(".new"):  # what a killed `put` left
-                    self._disk.remove(self._folder(tenant) / name)
-            self._disk.sync_folder(self._folder(tenant))
+            for name in self._drafts.get(folder, ()):
+                self._disk.remove(folder / name)
+            self._disk.sync_folder(folder)
+            self._drafts.pop(folder, None)
 
     def list(self, tenant: str) -> Iterator[Ref]:
-        if self._disk.exists(self._folder(tenant)):
-            refs = (f"sha256:{name}" for name in self._disk.names(self._folder(tenant)))
+        if self._disk.exists(folder := self._folder(tenant)):
+            names = self._disk.names(folder)
+            if drafts := [name for name in names if name.endswith(".new")]:
+                self._drafts[folder] = drafts
+            refs = (f"sha256:{name}" for name in names)
             yield from (ref for ref in refs if re.fullmatch(REF_PATTERN, ref))
 
     def _folder(self, tenant: str) -> Path:

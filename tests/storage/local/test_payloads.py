@@ -129,3 +129,19 @@ def test_a_given_payload_store_gets_all_payload_bytes(path, tmp_path):
         with refused("payload.missing"):
             store.payloads("acme", [stored[0].ref])
     assert sql(path, "SELECT count(data) FROM payloads") == [(0,)]
+
+
+def test_a_sweep_reads_its_folder_once_and_removes_what_a_killed_put_left(tmp_path, monkeypatch):
+    *whole, cut = map(payload, "abc")
+    stored = PayloadFiles(tmp_path, disk := FaultyDisk())
+    stored.put("acme", {each.ref: each.data for each in whole})
+    disk.fail(OSError(), named="rename")
+    with pytest.raises(OSError):
+        stored.put("acme", {cut.ref: cut.data})
+    disk.fail(None)
+    refs = set(stored.list("acme"))
+    assert (refs, len(files(tmp_path))) == ({each.ref for each in whole}, 3)
+    monkeypatch.setattr(disk, "names", None)
+    for ref in refs:
+        stored.delete("acme", [ref])
+    assert files(tmp_path) == {}
