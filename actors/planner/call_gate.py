@@ -22,6 +22,7 @@ from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
     MARKS,
+    OWN_CALLS,
     covers,
     entropy_source,
     is_tool_call,
@@ -42,6 +43,7 @@ from affidavit.contracts.vocabulary import (
     RequestKind,
     Result,
     Visibility,
+    Withdrawal,
 )
 
 _NO_PASSES: frozenset[ActivePass] = frozenset()
@@ -244,7 +246,7 @@ class CallGate:
         why: str | None = None,
         objection: Ref | None = None,
     ) -> None:
-        """Open the call's request. With `why`, it is asked again, since an edit was refused."""
+        """Open the call's request. If it is asked again, it keeps its first deadline."""
         assert message.needs is not None
         call, kind, terms = message.call, message.needs, message.terms
         account = self._fold.accounts[call.step]
@@ -298,8 +300,24 @@ class CallGate:
 
     def _doubt_about_undo(self, proposal: _Proposal) -> str | None:
         undoing = proposal.by.frame.undoing
-        if undoing and undoing.lacks_guards and self._fold.started.mode in ASKING_MODES:
+        if self._fold.started.mode not in ASKING_MODES:
+            return None
+        if undoing and undoing.lacks_guards:
             return "a guard on it belongs to a child flow that is no longer at hand"
+        if self._log.backed_up:
+            return "this store is a backup, and the run may have ended well in the original"
+        return None
+
+    def _doubt_about_backup(self, call: e.Call) -> str | None:
+        """`reconcile` can't say that the original, which got its answer, never wanted the write."""
+        if call.effect is not Effect.WRITE or call.undoes or call.tool in OWN_CALLS:
+            return None
+        if self._fold.started.mode in ASKING_MODES and any(
+            state.withdrawn in (Withdrawal.EXPIRED, Withdrawal.GIVEN_UP)
+            and state.request.request_kind is not RequestKind.TIMER
+            for state in self._fold.requests.values()
+        ):
+            return "this store is a backup, and the original may have had an answer that it lacks"
         return None
 
     def _guard_next(self) -> None:
@@ -343,6 +361,9 @@ class CallGate:
         has_new_code = has_new_code and not call.undoes
         if has_new_code and isinstance(message, m.ProposeCall) and not (state and state.tries):
             message = self._with_doubts(proposal, message, state)
+        why = self._doubt_about_backup(call) if self._log.backed_up else None
+        if why and isinstance(message, m.ProposeCall):
+            message = evolve(message, needs=message.needs or RequestKind.APPROVAL)
         if not (state or self._control.allows_entropy(proposal.by, entropy_source(call))):
             message.reply.send(m.Parked())
         elif isinstance(message, m.ReuseCall):
@@ -364,7 +385,7 @@ class CallGate:
             asks = message.needs is not None and self._needs_a_person(message, state)
             key_claims.claim(self._log, message, key, needs_approval=asks)
         elif message.needs is not None and self._needs_a_person(message, state):
-            self._ask(proposal.by, message)
+            self._ask(proposal.by, message, why)
         else:
             self._reserve(proposal, message)
 

@@ -25,8 +25,6 @@ _CHOICES = {
 }
 _UNTYPED = """JSON, or else text: 42 is a number, and '"42"' is text"""
 
-_BECAUSE = {RequestKind.APPROVAL: "Asked again", RequestKind.ONCE: "It waits"}
-
 
 def answered_view(done: str, trace: Trace, command_line: CommandLine) -> Iterator[Text]:
     yield line(done, "bold")
@@ -103,7 +101,7 @@ def request_view(request: Request, run_id: str, command_line: CommandLine) -> It
         if value is not None or request.kind not in _WITH_OPTIONAL_PARTS:
             yield line(f"    {name} = {exact(value)}")
     if request.objection:
-        asked = _BECAUSE.get(request.kind, "Asked")
+        asked = "It waits" if request.kind is RequestKind.ONCE else "Asked"
         yield line(f"  {asked}, because {request.objection}", "yellow")
     if request.expires_at is not None and request.kind is RequestKind.QUOTA:
         yield line(f"  The next period begins at {request.expires_at:%Y-%m-%d %H:%M} UTC", "dim")

@@ -1,8 +1,10 @@
 """A store that is opened from a backup doesn't know what its open runs did afterwards."""
 
+import anyio
 import pytest
 
 import affidavit as af
+from tests.event_loops import in_virtual_time
 from tests.storage.records import refused
 
 pytestmark = pytest.mark.anyio
@@ -66,6 +68,46 @@ async def test_reconcile_settles_them_with_no_person(store, tmp_path, goes_on):
     async with af.open_runtime(await backed_up(store, tmp_path, flow, goes_on=goes_on)) as runtime:
         assert (await runtime.resume("one", flow)).status == "accepted"
     assert paid == [1, 2, 3]
+
+
+@in_virtual_time
+@pytest.mark.parametrize("kind", ["undo", "approval"])
+async def test_a_copy_that_lacks_a_payment_cancels_nothing_unasked(store, tmp_path, kind):
+    done = []
+
+    @af.tool(effect="write", reconcile=lambda: af.NotHappened())
+    async def cancel() -> None:
+        done.append("cancel")
+
+    @af.tool(effect="write", undo=cancel if kind == "undo" else None)
+    async def book() -> None:
+        done.append("book")
+
+    flow = af.Flow("trip")
+
+    @flow.step(tools=[book, cancel])
+    async def trip(ctx: af.Context) -> None:
+        await book()
+        try:
+            await ctx.receive("paid", timeout=60)
+        except TimeoutError:
+            if kind == "undo":
+                raise
+            await cancel()
+
+    async with af.open_runtime(store) as runtime:
+        await runtime.run(flow, run_id="one")
+        copy = (await runtime.backup(tmp_path / "copy")).path
+        await runtime.signal("one", "paid")
+        assert (await runtime.resume("one", flow)).status == "accepted"
+    await anyio.sleep(61)
+    async with af.open_runtime(copy) as runtime:
+        [request] = (await runtime.resume("one", flow)).waiting_on
+        assert (request.kind, done) == (kind, ["book"]) and "backup" in request.objection
+        await runtime.approve("one", by="ops", request=request.id)
+        assert (await runtime.resume("one", flow)).status in ("failed", "accepted")
+        assert (await runtime.replay("one", flow)).verdict == "acceptable"
+    assert done == ["book", "cancel"]
 
 
 async def test_an_idempotent_write_still_waits_for_its_approval(store, tmp_path):
