@@ -17,7 +17,7 @@ from affidavit.contracts.payloads import read_detail
 from affidavit.contracts.phrases import counted
 from affidavit.contracts.record.arguments import read_arguments
 from affidavit.contracts.record.calls import MARKS, enclosing_calls, was_withheld
-from affidavit.contracts.record.events import CallState
+from affidavit.contracts.record.events import CallState, Stop
 from affidavit.contracts.record.state import denied_by_guards
 from affidavit.contracts.summaries.runs import failure_of
 from affidavit.contracts.values.jsontext import loads
@@ -199,8 +199,8 @@ class Comparison:
     def _new(self, state: CallState) -> ExperimentChange:
         tool, step, stop = state.call.tool, state.call.step, self.then.record.flows[ROOT].stop
         was = self.then.record.steps.get(step.partition("/")[0])
-        if stop and stop.status is Status.CANCELLED and (was is None or was_cut(was)):
-            return _gap(f"The run was cancelled, so it may or may not have called {tool}", tool)
+        if (how := _stopped_from_outside(stop)) and (was is None or was_cut(was)):
+            return _gap(f"The run {how}, so it may or may not have called {tool}", tool)
         message, now = f"The call to {tool} is new", self._shown(self.now, state)
         return ExperimentChange(
             kind="write", how="new", message=message, name=tool, step=step, now=now
@@ -331,6 +331,17 @@ class Comparison:
             return f"check {skipped[0].name!r}"
         waits = (asked.request.call for asked in self.now.record.requests)
         return None if any(call and self._also_ended_at(call.id) for call in waits) else "its end"
+
+
+def _stopped_from_outside(stop: Stop | None) -> str | None:
+    """How a run was cut short by something that a sample doesn't meet."""
+    if stop is None:
+        return None
+    if stop.status is Status.CANCELLED:
+        return "was cancelled"
+    if stop.code.startswith("quota."):
+        return "met a quota"
+    return "ran out of time" if stop.code == "budget.seconds" else None
 
 
 def _named(subject: Subject) -> str:

@@ -33,6 +33,8 @@ from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.modes import ModeOptions
 from affidavit.runtime.reader import Reader
 
+_AGAIN = (Mode.REPLAY, Mode.EXPERIMENT)
+
 
 async def run_request(
     system: System,
@@ -187,7 +189,8 @@ def first_event(
         backend=backend,
         redaction=edition,
         session=earlier.started.session if earlier else None,
-        labels=earlier.started.labels if earlier else (),
+        # What a replay or a sample spends is no customer's doing.
+        labels=earlier.started.labels if earlier and mode not in _AGAIN else (),
     )
     return started, (*payloads, packed.origin) if packed.origin else payloads
 

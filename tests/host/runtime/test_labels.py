@@ -47,13 +47,14 @@ async def test_a_member_of_a_text_enum_names_what_its_value_does(runtime):
     assert (await runtime.resume(run.id, flow)).outputs == {"both": [1, 2]}
 
 
-async def test_forks_replays_and_judgments_have_their_sources_labels(runtime):
+async def test_forks_and_judgments_have_their_sources_labels_and_replays_none(runtime):
     run = await runtime.run(greeting(), labels=ANN)
     await runtime.replay(run.id, greeting())
     judgment = await runtime.rejudge(run.id, af.Policy())
     [replay] = await runtime.runs(mode="replay")
     fork = await runtime.fork(run.id, greeting("hi"))
-    assert replay.labels == fork.labels == (await runtime.get(judgment.id)).labels == ANN
+    assert fork.labels == (await runtime.get(judgment.id)).labels == ANN
+    assert replay.labels == {}
 
 
 @pytest.mark.parametrize("other", [None, {"customer": "ann"}, ANN | {"customer": "bob"}])

@@ -139,7 +139,7 @@ async def test_only_calls_that_were_really_sent_count(runtime):
     assert await spent(runtime, mode="observe") == {"observed": (1, 5, "3.00")}
 
     await runtime.replay(run.id, flow, fresh=["model"])
-    assert await spent(runtime, "label:customer", mode="replay") == {"ann": (1, 7, "0.10")}
+    assert await spent(runtime, "label:customer", mode="replay") == {None: (1, 7, "0.10")}
     assert await spent(runtime) == {"answering": (3, 14, "0.202")}
 
 

@@ -165,6 +165,16 @@ async def test_a_write_that_answers_an_outage_is_no_change(runtime):
     assert [change.kind for change in report.runs[0].changes] == ["gap"]
 
 
+@pytest.mark.parametrize("how", ["quota", "cancel"])
+async def test_a_run_that_was_stopped_from_outside_blames_no_flow(runtime, how):
+    waits = "wait" if how == "cancel" else "fail"
+    await runtime.set_quota(af.Quota("each", calls=2, per="who", on_exhaustion=waits), by="ops")
+    [run] = await recorded(runtime, 1)
+    assert (await runtime.cancel(run.id)).status == ("failed" if how == "quota" else "cancelled")
+    tried = await Desk(look(), pay(5)).tried(runtime)
+    assert tried.outcome == "inconclusive" and "may or may not" in tried.difference.message
+
+
 async def test_one_experiment_runs_in_one_place_at_a_time(runtime, store):
     await recorded(runtime, 1)
     refused = []
@@ -191,6 +201,8 @@ async def test_samples_are_no_runs_and_only_their_fresh_calls_are_charged(runtim
     assert await runtime.replays(source.id) == []
     by_tool = {group.key: group.calls for group in (await runtime.spending(by="tool")).groups}
     assert by_tool == {"model": 6, "look": 1, "pay": 1}
+    by_customer = (await runtime.spending(by="label:customer")).groups
+    assert {group.key: group.calls for group in by_customer} == {"c": 5, None: 3}
     found = await runtime.sql("SELECT tool, count(*) FROM charges WHERE executed GROUP BY tool")
     assert dict(found.rows) == by_tool
     assert len((await runtime.sql("FROM runs")).rows) == 1
