@@ -290,7 +290,7 @@ class System:
         if isinstance(request, m.Upgrade):
             raise running_run(run_id)
         if isinstance(request, m.Start | m.Resume):
-            check_same_run(_record(stored).started, request, None)
+            check_same_run(_record(stored), request, None)
             if not request.wait:
                 return _record(stored)
         seq = stored.entries[-1].seq
@@ -348,7 +348,7 @@ def _end(request: m.HostRequest, stored: sm.Stored, is_overdue: bool) -> Record 
         return None
     record = _record(stored)
     if isinstance(request, m.Start):
-        check_same_run(record.started, request, None)
+        check_same_run(record, request, None)
     return record
 
 

@@ -4,11 +4,14 @@ from affidavit.actors.mail import messages as m
 from affidavit.contracts.plans.changes import plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.record import events as e
+from affidavit.contracts.record.fold import Fold
+from affidavit.contracts.record.state import Record
 from affidavit.contracts.refusals import Refusal
 
 
-def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | None) -> None:
+def check_same_run(run: Fold | Record, message: m.Start | m.Resume, plan: Plan | None) -> None:
     """Refuse to join or resume a run with anything but what it began with. `plan` is its own."""
+    was = run.started
     now = message.started if isinstance(message, m.Start) else was
     same = {
         "mode": was.mode is now.mode,
@@ -22,12 +25,14 @@ def check_same_run(was: e.RunStarted, message: m.Start | m.Resume, plan: Plan | 
     if not same["plan"] and same["inputs"]:
         changes = plan_changes(plan, message.program.plan) if plan else []
         lines = "".join(f"\n- {change}" for change in changes)
-        raise Refusal(
-            "plan.changed",
-            f"The plan has changed since run {message.run_id} began.{lines}\n"
-            "Move it to this plan with `affidavit upgrade FLOW` (`runtime.upgrade`), go back to "
-            "the flow that it had, or fork it.",
+        advice = (
+            "It has ended, and `runtime.get` gives its result. To run this plan, give another id."
+            if run.status.sealed
+            else "Move it to this plan with `affidavit upgrade FLOW` (`runtime.upgrade`), go back "
+            "to the flow that it had, or fork it."
         )
+        what = f"The plan has changed since run {message.run_id} began."
+        raise Refusal("plan.changed", f"{what}{lines}\n{advice}")
     if other := [name for name, equal in same.items() if not equal]:
         raise Refusal(
             "run.conflict",

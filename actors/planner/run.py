@@ -28,7 +28,7 @@ from affidavit.actors.redaction import redaction_warnings
 from affidavit.contracts.experiments.comparison import UNANSWERED
 from affidavit.contracts.limits import Limits
 from affidavit.contracts.names import ROOT, RunKey, within
-from affidavit.contracts.payloads import Ref
+from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
@@ -40,6 +40,7 @@ from affidavit.contracts.record.requests import LateReceipt, Reminder, Signal, a
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.record.undos import FORKED, is_undoing, undoes_all, write_of
 from affidavit.contracts.refusals import Refusal, running_run
+from affidavit.contracts.secrets.details import cut, detail_of
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
 from affidavit.contracts.vocabulary import (
@@ -49,6 +50,7 @@ from affidavit.contracts.vocabulary import (
     Mode,
     RequestKind,
     Status,
+    Visibility,
     Withdrawal,
 )
 
@@ -149,7 +151,7 @@ class OwnedRun:
                 changed_plan_warnings(fold.started.flow.fingerprint, message.program.plan)
             )
         if isinstance(message, m.Start) or not fold.status.sealed:
-            check_same_run(fold.started, message, self._plan)
+            check_same_run(fold, message, self._plan)
         if fold.status.sealed:
             return self.report(message.reply)
         if fold.started.mode is Mode.REPLAY:
@@ -255,18 +257,25 @@ class OwnedRun:
         if not self.active:
             self._recover()
         if (state := fold.calls.get(receipt.id)) is not None and state.call.effect is Effect.WRITE:
-            self.log.outbox.offer(fold.key, message.payloads)
             if state.status is CallStatus.UNKNOWN:
+                self.log.outbox.offer(fold.key, message.payloads)
                 where = f"a result of {state.call.tool} in step {state.call.step!r}"
                 self.log.note(redaction_warnings(where, message.payloads))
                 is_awaited = receipt.id in self._executing
                 self._executing[receipt.id] = state.call
                 self.record_outcome(m.CallEnded(fold.key, receipt, is_awaited, Reply()))
                 self._kept_late += (receipt.id,)
-            elif state.result != receipt.result:
-                summary = f"A call to {state.call.tool} also returned on a host that lost this run."
-                self.log.note([e.Warned("call.late_receipt", summary, receipt.result)])
+            elif state.resent or state.result != receipt.result:
+                self._warn_of_second_result(state.call, message.payloads[0])
         self.report(message.reply)
+
+    def _warn_of_second_result(self, call: e.Call, result: Payload) -> None:
+        """A warning is shown to every operator, so it has the result only if its step's are."""
+        is_shown = self.fold.steps[call.step].started.visibility == Visibility.OPERATOR
+        said = Payload.of(bytes(detail_of(cut(result.data.decode()) if is_shown else "(withheld)")))
+        self.log.outbox.offer(self.fold.key, (said,))
+        summary = f"A call to {call.tool} also returned on a host that lost this run."
+        self.log.note([e.Warned("call.late_receipt", summary, said.ref)])
 
     def upgrade(self, message: m.Upgrade) -> None:
         """Record what a trial found, unless the run has changed since."""

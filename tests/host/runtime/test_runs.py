@@ -58,7 +58,9 @@ async def test_a_run_id_is_refused_with_other_inputs_or_another_plan(runtime):
     first = await runtime.run(flow, {"cents": 5}, run_id="id")
     assert await code_of(runtime.run(flow, {"cents": 6}, run_id="id")) == "run.conflict"
     changed = runtime.run(paying(done, version="2"), {"cents": 5}, run_id="id")
-    assert await code_of(changed) in ("run.conflict", "plan.changed")
+    with pytest.raises(af.Refusal, match="It has ended") as refused:
+        await changed
+    assert refused.value.code == "plan.changed"
     assert (done, await runtime.get("id")) == ([5], first)
 
 

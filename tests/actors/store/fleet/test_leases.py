@@ -189,6 +189,41 @@ async def test_with_no_timeout_a_person_decides_unless_a_late_receipt_comes(post
     assert ["redacted from a result of pay" in str(each) for each in run.warnings] == [True]
 
 
+async def test_a_write_that_was_wrongly_sent_again_is_never_silent(postgres_url):
+    sent, thaw = [], anyio.Event()
+
+    @af.tool(effect="write")
+    async def pay() -> str:
+        sent.append(1)
+        if len(sent) == 1:
+            await thaw.wait()
+        return "paid"
+
+    flow = af.Flow("shop")
+
+    @flow.step(tools=[pay])
+    async def payment(ctx: af.Context) -> None:
+        await pay()
+        await ctx.receive("shipped")
+
+    async def warnings():
+        return (await near.get("a")).warnings
+
+    async with two_hosts(postgres_url, flows=[flow], recover=True) as (far, near, proxy):
+        await far.start(flow, run_id="a")
+        await until(lambda: sent)
+        proxy.cut()
+        await until_status(near, "a", "waiting")
+        await near.resolve("a", happened=False, by="ops")
+        assert [each.kind for each in (await near.wait("a")).waiting_on] == ["signal"]
+        proxy.mend()
+        thaw.set()
+        await until(warnings)
+        [warning] = await warnings()
+        assert sent == [1, 1] and "also returned" in warning and '"paid"' in warning
+        assert (await near.audit()).ok
+
+
 @pytest.mark.parametrize(("lands_first", "status"), [(True, "accepted"), (False, "waiting")])
 async def test_the_losers_caller_is_answered_while_its_write_still_hangs(
     postgres_url, lands_first, status
