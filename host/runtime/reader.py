@@ -37,6 +37,7 @@ from affidavit.contracts.summaries.runs import child_id, refs_of_run, run_of, un
 from affidavit.contracts.summaries.traces import refs_of_trace, refs_to_show, trace_of
 from affidavit.contracts.vocabulary import Mode, Status
 from affidavit.flows.flow import Flow
+from affidavit.flows.tools import one_or_several
 from affidavit.storage.protocols import ERASED, Queries
 
 _PAGE = 500
@@ -57,7 +58,7 @@ def selection(
     labels: Mapping[str, str] | None = None,
 ) -> Selection:
     """Check the options that choose among runs."""
-    statuses = [status] if isinstance(status, str) else status or ()
+    statuses = one_or_several(status) if status else ()
     return Selection(
         statuses=tuple(chosen("a status", name, Status).value for name in statuses),
         flow=flow and checked_name("a flow's name", flow),

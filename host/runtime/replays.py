@@ -40,7 +40,7 @@ from affidavit.contracts.verdicts.reports import (
 )
 from affidavit.contracts.vocabulary import Effect, Mode, Status, Verdict
 from affidavit.flows.flow import Flow
-from affidavit.flows.tools import granted, tools_in
+from affidavit.flows.tools import granted, one_or_several, tools_in
 from affidavit.runtime import launcher
 from affidavit.runtime.reader import Reader, Statuses, folded, selection
 from affidavit.storage.failures import UNDAMAGED_CODES
@@ -202,7 +202,7 @@ async def select_runs(
 
 
 def sealed_statuses(what: str, status: Statuses) -> list[Status]:
-    statuses = [status] if isinstance(status, str) else status or SEALED
+    statuses = one_or_several(status) if status else SEALED
     return [chosen(what, each, SEALED) for each in statuses]
 
 

@@ -84,3 +84,20 @@ def retyped(draw, text):
 noise = st.binary(max_size=60) | st.lists(st.sampled_from([*TOKENS, "a", "1"]), max_size=20).map(
     lambda tokens: "".join(tokens).encode()
 )
+
+TYPED = [
+    *(text for text in (*TOKENS, *AWKWARD) if isinstance(text, str)),
+    *("0", "1", "+5", "007", "1.50", "1,5", "$5", "1_000", "1e3", "٣", " 5 ", "-0", "9" * 19),
+    *("yes", "None", '"a"', '"\\udc80"', "[1]", '{"a": 1}', '{"$a": [{}]}', "a=b", "=", "a=1=2"),
+    *("2025-01-31", "2025-02-30", "2025-01-31T09:00Z", "2025-01-31 09:00+23:59", "09:00", "7d"),
+    *("0001-01-01", "0001-01-01T00:00+05:00", "9999-12-31T23:59:59-05:00", "9999-12-31T23:59:59"),
+    *("%", "_%", "\\", "*", "../x", "a~b", "a:b", "label:", "last", "\udc80", "\x1b[2J", "[/b]"),
+    *("<b>", "x" * 256, "x" * 257, "\U0001f600" * 256, "\u00a0", "a\u202eb"),
+]
+typed = st.one_of(
+    st.sampled_from(TYPED),
+    st.sampled_from(TYPED),
+    st.text(max_size=8),
+    st.lists(st.sampled_from(TYPED), min_size=2, max_size=3).map("".join),
+)
+"""What a person, a shell or a program that quotes badly might put in one field."""

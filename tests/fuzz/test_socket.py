@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 
 import affidavit as af
 from affidavit.actors.mail import store_messages as sm
+from affidavit.actors.store.fleet import letters
 from affidavit.actors.store.sharing import wire
 from affidavit.actors.store.sharing.commit_frames import CommitFrame, decode_commit
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.chain import Entry
-from affidavit.contracts.record.requests import Cancellation
+from affidavit.contracts.record.requests import Cancellation, Response, Signal
 from affidavit.contracts.refusals import CODES
 from affidavit.contracts.summaries.listings import RequestSelection, Selection
 from affidavit.contracts.summaries.spending import SpendingSelection
@@ -45,6 +46,11 @@ REQUESTS = [
     sm.Watch("default", "r1", 1, None),
     sm.Query("audit", ("default", "a:1:b"), None),
     sm.Query("next_seal", ("default", 0), None),
+    sm.Query("latest_appends", ("default", "s", 5, 1), None),
+    sm.Query("appends_at", ("default", "s", ((0, 2),)), None),
+    sm.Query("awaiting_signals", (("default",), "s", 1), None),
+    sm.Query("unblocked_runs", (("default",), 1), None),
+    sm.ShareRoom(("default",), ("one",), 1, None),
     sm.Attach((("default", "other"),)),
     sm.Forward(ForwardedRequest("default", "r1", Cancellation("ops")), None),
     sm.Handled(1, ("run.busy", "busy")),
@@ -265,3 +271,30 @@ def test_a_client_gives_a_refusal_or_the_truth_whatever_a_holder_says(tmp_path_f
     with suppress(af.Refusal), af.open_sync_runtime(folder) as client:
         assert list(client.runs()) == []
     thread.join()
+
+
+VALUE = Payload.of(b"1")
+ORDERS = (
+    Signal("sig-1", "paid", VALUE.ref),
+    Response(kinds=(), request="req-1", by="ops", granted=True, budget=af.Budget(usd="1.50")),
+)
+LETTERS = [
+    *(ForwardedRequest("default", "r1", order, (VALUE,), 7) for order in ORDERS),
+    (7, ("run.busy", "busy")),
+]
+
+
+def test_a_letter_to_another_host_arrives_exactly_and_a_spoiled_one_fits_or_is_refused():
+    for letter in LETTERS:
+        assert wire.decoded(letters._text(letter).encode(), letters._CONTENT) == letter
+
+    @given(spoiled([*map(stored, LETTERS)]))
+    def check(frame):
+        try:
+            read = wire.decoded(frame[4:], letters._CONTENT)
+        except af.Refusal as refusal:
+            assert refusal.code == "store.protocol"
+        else:
+            assert wire.decoded(letters._text(read).encode(), letters._CONTENT) == read
+
+    check()
