@@ -123,7 +123,7 @@ class Request:
     tool: str | None
     arguments: Mapping[str, Any]
     type: str | None = field(default=None, metadata=ADDED)
-    """The type that a question's answer, or the result of a write of unknown outcome, must fit."""
+    """The type that an answer, a signal or the result of a write of unknown outcome must fit."""
     hint: str | None = field(default=None, metadata=ADDED)
     """What to enter, in words."""
     options: tuple[str, ...] = field(default=(), metadata=ADDED)

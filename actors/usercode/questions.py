@@ -41,6 +41,8 @@ class Expectation:
     timeout_seconds: float | None
     sample: Any = None
     """Its value in a dry run that has no simulator for it."""
+    returns: str | bytes = UNKNOWN
+    """As `Expected.stored` gives it. It is only shown, and is no part of the wait's id."""
 
 
 @frozen
@@ -85,6 +87,8 @@ async def receive(
     dry_run: bool,
 ) -> Any:
     expectation = Expectation(name, checked_timeout("timeout", timeout))
+    if annotation is not None:
+        expectation = evolve(expectation, returns=Expected.of(annotation).stored())
     if dry_run and annotation is not None:
         with suppress(Exception):  # As for a question.
             expectation = evolve(expectation, sample=sample_of(annotation))

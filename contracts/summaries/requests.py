@@ -94,7 +94,7 @@ def request_of(record: Record, request: RequestOpened, payloads: Mapping[Ref, by
             "spent": getattr(spent_of(record.spent[account]), dimension),
         }
     tool = call.tool if call and call.effect is not Effect.WAIT else None
-    takes_a_value = kind in (RequestKind.QUESTION, RequestKind.UNKNOWN_OUTCOME)
+    takes_a_value = kind in (RequestKind.QUESTION, RequestKind.UNKNOWN_OUTCOME, RequestKind.SIGNAL)
     expected = expected_of(call, payloads) if call and takes_a_value else Expected()
     return Request(
         id=request.id,

@@ -44,6 +44,14 @@ def steady(tree: Any, folds: Folds[Steadied] | None = None) -> Any:
     return _Normalizer({}, folds).value(tree)
 
 
+def steady_items(items: list[Any]) -> Any:
+    """A session's items made steady, and without the prompt that pydantic-ai notes on a request.
+
+    A later turn is sent its own agent's instructions, so those don't tell two appends apart.
+    """
+    return _PromptlessNormalizer({}).value(items)
+
+
 def _steadied(before: Steadied, items: list[Any]) -> Steadied:
     numbers = dict(before[1])
     return before[0] + _Normalizer(numbers).value(items), numbers
@@ -96,11 +104,18 @@ class _Normalizer:
         """A history may be kept as JSON text."""
         if not text.startswith(('[{"', '{"')):
             return text
-        inner = _Normalizer({})
+        inner = type(self)({})
         with suppress(ValueError, RecursionError):
             normalized = inner.value(json.loads(text))
             return json.dumps(normalized) if inner._found else text
         return text
+
+
+class _PromptlessNormalizer(_Normalizer):
+    def _member(self, message: Mapping[str, Any], key: str, item: Any) -> Any:
+        if key == "instructions" and message.get("kind") == "request":
+            return None
+        return super()._member(message, key, item)
 
 
 def _is_generated(fields: Mapping[str, Any]) -> bool:

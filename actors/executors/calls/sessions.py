@@ -38,7 +38,7 @@ from affidavit.contracts.sessions import (
 )
 from affidavit.contracts.values.codec import is_large, write
 from affidavit.contracts.values.converter import structure, unstructure
-from affidavit.contracts.values.generated_fields import steady
+from affidavit.contracts.values.generated_fields import steady_items
 from affidavit.contracts.values.jsontext import digest, dumps, loads
 from affidavit.contracts.values.schemas import schema_of, schema_problem
 from affidavit.contracts.values.stored.class_index import own_type
@@ -98,7 +98,8 @@ def _encoded(
             raise Refusal("artifact.schema", f"Item {index} doesn't fit its schema: {problem}.")
         data = write(item, own_type(item), path=f"items[{index}]", limits=limits)
         encoded.append((data, schema_of(item)))
-    arguments = dumps({"items": steady([loads(data) for data, _ in encoded]), "replace": replace})
+    trees = steady_items([loads(data) for data, _ in encoded])
+    arguments = dumps({"items": trees, "replace": replace})
     limits.check_payload("The items", len(arguments))
     return encoded, arguments
 

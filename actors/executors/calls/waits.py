@@ -190,7 +190,7 @@ class _Receive(_WaitForValue):
     def __init__(self, site: CallSite, expectation: Expectation) -> None:
         given = by_value(expectation.name)
         name = public_name(site.step_pass.redactor, "the name of a signal", given)
-        super().__init__(site, RECEIVE, {"name": name})
+        super().__init__(site, RECEIVE, {"name": name}, expectation.returns)
         timeout_us = as_microseconds(expectation.timeout_seconds)
         self._wait_for(RequestKind.SIGNAL, Terms(timeout_us, signal=name))
         self._simulate({"name": name}, expectation.sample)

@@ -111,6 +111,8 @@ def request_view(request: Request, run_id: str, command_line: CommandLine) -> It
     elif request.expires_at is not None and request.kind is not RequestKind.TIMER:
         yield line(f"  Its deadline is {request.expires_at:%Y-%m-%d %H:%M:%S} UTC", "dim")
     if request.kind is RequestKind.SIGNAL:
+        if request.hint:
+            yield line(f"  VALUE is {request.hint}, as JSON", "dim")
         yield _command(command_line("signal", run_id, request.arguments["name"], "VALUE"))
     if any("VALUE" in answer for answer in answers):
         yield line(f"  VALUE is {request.hint or _UNTYPED}", "dim")

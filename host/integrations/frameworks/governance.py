@@ -1,6 +1,6 @@
 """What the frameworks' `Governance` classes share, and when ungoverned code is refused."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -44,15 +44,16 @@ class GovernanceCore:
     def tools(self) -> tuple[Callable[..., Any], ...]:
         return (*self.calls.tools, *self.table.tools)
 
-    def denial_text(self, denial: Denied | Refusal) -> str:
+    def denial_text(self, denial: Denied | Refusal, notes: Sequence[str]) -> str:
         """The text that the model gets for a denied call, if `on_denial` is "continue".
 
         Otherwise this raises the denial. It raises every refusal too, except that of a secret in
-        the arguments, which the model can leave out.
+        the arguments, which the model can leave out. The request's `notes` come first, since the
+        reason for denying an edited call is about the edited arguments.
         """
         if self._stops or (isinstance(denial, Refusal) and denial.code != "call.masked"):
             raise denial
-        return str(denial) if isinstance(denial, Denied) else _MASKED
+        return "\n\n".join([*notes, str(denial) if isinstance(denial, Denied) else _MASKED])
 
 
 def must_be_governed(framework: str) -> bool:

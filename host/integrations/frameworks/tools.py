@@ -18,6 +18,7 @@ from affidavit.flows.sources import PINNED_SOURCE
 from affidavit.flows.tools import granted, one_or_several, tool
 from affidavit.integrations.frameworks.calls import WrappedCall, as_json
 from affidavit.integrations.frameworks.edits import ArgumentEditor, notice
+from affidavit.integrations.frameworks.needs import Needs, parameters_of
 from affidavit.integrations.own_tools import tool_of
 
 INLINE = "inline"
@@ -58,6 +59,11 @@ class ToolTable:
             if name not in self.inline
         }
         self._declared = frozenset(self._wrappers)
+        self._needs = {
+            name: Needs(name, _rules(given), granted(given.get("undo")))
+            for name, given in (declarations or {}).items()
+            if isinstance(given, Mapping)
+        }
         self._own: dict[Any, None] = {}
         self._unlisted = _wrapper_tool(f"{prefix}.tool", {})
 
@@ -70,6 +76,9 @@ class ToolTable:
 
     def is_declared(self, name: str) -> bool:
         return name in self._declared
+
+    def writes(self, name: str) -> bool:
+        return is_write(self._wrappers.get(name, self._unlisted))
 
     def register(self, name: str, function: object) -> bool:
         """Make a tool known before its step is declared. True if it is an `af.tool` already."""
@@ -94,12 +103,21 @@ class ToolTable:
                 + suggestion(name, known),
             )
 
+    def check_parameters(self, name: str, function: object) -> None:
+        """For a tool whose recorded arguments are among the parameters of `function`."""
+        names = parameters_of(function) if name in self._needs else None
+        if names is not None and (problem := self._needs[name].unmet(names)):
+            raise Refusal("tool.invalid", problem)
+
     def call_of(
         self, name: str, arguments: dict[str, Any], editor: ArgumentEditor | None = None
     ) -> WrappedCall:
         """`arguments` are as the framework has validated them."""
         if name not in self._wrappers:
             return WrappedCall(self._unlisted, {"name": name, "arguments": as_json(arguments)})
+        # Some tools are first met here, and a model may leave an optional argument out.
+        if name in self._needs and (problem := self._needs[name].unmet(arguments)):
+            raise refused(name, "tool.invalid", f"{problem} The tool was not run.")
         hidden = tool_of(wrapper := self._wrappers[name]).spec.unrecorded
         return WrappedCall(
             wrapper,
@@ -138,13 +156,17 @@ def _wrapper_tool(name: str, options: Mapping[str, Any]) -> Callable[..., Any]:
     return tool(**given)(wrapper)
 
 
+def _rules(options: Mapping[str, Any]) -> dict[str, Callable[..., Any]]:
+    return {key: options[key] for key in _RULES if callable(options.get(key))}
+
+
 def _asked(options: Mapping[str, Any]) -> list[inspect.Parameter]:
     """The parameters that the rules take. `af.tool` gives a rule only those that its tool names."""
     asked = {
         name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
         for name in one_or_several(options.get("unrecorded", ()))
     }
-    for rule in (Declared(options[key]) for key in _RULES if callable(options.get(key))):
+    for rule in map(Declared, _rules(options).values()):
         written = rule.signature().parameters
         for parameter in rule.function().parameters:
             if parameter.role is not Role.CONTEXT:

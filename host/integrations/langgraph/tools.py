@@ -71,7 +71,7 @@ def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
     """`run` and `arun`, which note the model's request and turn a denial into its answer."""
 
     def told(denial: Denied | Refusal, call_id: str | None) -> Any:
-        text = core.denial_text(denial)
+        text = core.denial_text(denial, _notes())
         if call_id is None:
             return text
         return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
@@ -86,26 +86,31 @@ def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
             _current_request.reset(token)
 
     def run(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with answering(tool_input, kwargs.get("tool_call_id")):
+        with answering(tool_input, kwargs.get("tool_call_id")):
+            try:
                 return _with_notes(type(tool).run(tool, tool_input, *args, **kwargs))
-        except (Denied, Refusal) as denial:
-            return told(denial, kwargs.get("tool_call_id"))
+            except (Denied, Refusal) as denial:
+                return told(denial, kwargs.get("tool_call_id"))
 
     async def arun(tool_input: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with answering(tool_input, kwargs.get("tool_call_id")):
+        with answering(tool_input, kwargs.get("tool_call_id")):
+            try:
                 return _with_notes(await type(tool).arun(tool, tool_input, *args, **kwargs))
-        except (Denied, Refusal) as denial:
-            return told(denial, kwargs.get("tool_call_id"))
+            except (Denied, Refusal) as denial:
+                return told(denial, kwargs.get("tool_call_id"))
 
     return {"run": run, "arun": arun}
+
+
+def _notes() -> list[str]:
+    asked = _current_request.get()
+    return [note for each in asked.tries for note in each.notes] if asked else []
 
 
 def _with_notes(result: Any) -> Any:
     """The message that answers the model's request also tells of an edit or a reused result."""
     asked = _current_request.get()
-    if asked is None or not (notes := [note for each in asked.tries for note in each.notes]):
+    if asked is None or not (notes := _notes()):
         return result
 
     def told(part: Any) -> Any:
@@ -258,6 +263,9 @@ def _register(tool: BaseTool, table: ToolTable) -> bool:
             "both or neither.",
         )
     registered = [table.register(tool.name, body) for body in bodies or [None]]
+    if isinstance(tool, StructuredTool):  # A `Tool`'s text comes by position, as `input`.
+        for body in bodies:
+            table.check_parameters(tool.name, body)
     return all(registered)
 
 

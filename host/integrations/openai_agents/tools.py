@@ -121,7 +121,7 @@ class Invoker:
     def writes(self) -> bool:
         if granted(self.function) is not None:
             return is_write(self.function)
-        return not self._is_inline and self.core.table.call_of(self.name, {}).writes
+        return not self._is_inline and self.core.table.writes(self.name)
 
     @property
     def _is_inline(self) -> bool:
@@ -149,7 +149,7 @@ class Invoker:
         elif is_declared(short) and not is_declared(self.name):
             why = f"the model calls {short!r} by the name {self.name!r}. Declare it by that name"
         else:
-            return
+            return self.core.table.check_parameters(self.name, self._validated)
         raise Refusal("option.invalid", f"tools= is not valid: {why}.")
 
     async def invoke(self, context: Any, arguments: str) -> Any:
@@ -166,7 +166,7 @@ class Invoker:
         except Exception as error:
             if (denial := ours_in(error)) is None:
                 raise
-            told = self.core.denial_text(denial)
+            told = self.core.denial_text(denial, request.notes)
             # Like the SDK's own text for an error, it needn't fit the tool's output schema.
             setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
             return told

@@ -147,6 +147,8 @@ class Governance(BaseDurabilityCapability[Any]):
             self._table.register(name, function)
         if self._agents and all(map(_shows_all_its_tools, toolsets)):
             self._table.check_names({*dict(functions), *self._operation_names})
+            for name, function in functions:
+                self._table.check_parameters(name, function)
         return self._core.tools
 
     @property

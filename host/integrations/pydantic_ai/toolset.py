@@ -67,11 +67,12 @@ class GovernedToolset(WrapperToolset[Any]):
         writes = call.writes if call else is_write(function)
         _check_timeout(name, tool, writes=writes)
         key = ctx.run_id, ctx.run_step, ctx.tool_call_id, name
+        notes: list[str] = []
         try:
             deps = ctx.deps if writes and _takes_context(source) else None
             with (
                 once_per_request(key, name, tool_args, is_write=writes, context=deps) as request,
-                _errors_with(request.notes),
+                _errors_with(notes := request.notes),
             ):
                 if request.is_answered:
                     pass
@@ -80,8 +81,8 @@ class GovernedToolset(WrapperToolset[Any]):
                 else:
                     request.result = await self._record(call, name, tool_args, ctx, tool)
         except (Denied, Refusal) as denial:
-            return self.core.denial_text(denial)
-        return _with_notes(request.result, request.notes) if request.notes else request.result
+            return self.core.denial_text(denial, notes)
+        return _with_notes(request.result, notes) if notes else request.result
 
     async def _record(
         self,

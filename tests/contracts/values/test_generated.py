@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from affidavit.contracts.values.generated_fields import steady
+from affidavit.contracts.values.generated_fields import steady, steady_items
 
 
 def chat(first, second, answered=None):
@@ -58,3 +58,11 @@ def test_the_users_own_data_still_differs(one, other):
 )
 def test_data_that_only_resembles_a_message_is_left_alone(tree):
     assert steady(tree) == tree
+
+
+def test_only_in_a_session_are_a_requests_instructions_no_difference():
+    one, other = ([{"kind": "request", "parts": [], "instructions": text}] for text in "ab")
+    assert steady(one) != steady(other)
+    assert steady_items(one) == steady_items(other)
+    assert steady_items([json.dumps(one)]) == steady_items([json.dumps(other)])
+    assert steady_items([{"instructions": "a"}]) != steady_items([{"instructions": "b"}])

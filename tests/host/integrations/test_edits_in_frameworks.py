@@ -95,3 +95,22 @@ async def test_the_agents_sdks_text_for_an_error_has_the_edit(runtime):
         run = await runtime.resume(run.id, flow)
         assert run.outputs["answer"].endswith('these arguments changed: {"cents": 50}')
         await assert_replays(runtime, run, flow)
+
+
+async def test_the_model_hears_of_the_edit_that_a_denial_is_about(runtime, framework):
+    booked, options = [], {"once_per": lambda trip: trip, "approval": lambda trip: trip != "A"}
+
+    async def book(trip: str, cents: int) -> str:
+        return booked.append(trip) or "booked"
+
+    for arguments in ({"trip": "A", "cents": 1}, {"trip": "C", "cents": 2}):
+        governance = framework[0](
+            tools={"book": options}, prices=scripted_agents.PRICES, on_denial="continue"
+        )
+        flow = flow_of(framework[1](governance, book, **arguments), governance)
+        run = await runtime.run(flow)
+    await runtime.approve(run.id, by="ops", arguments={"trip": "A"})
+    run = await runtime.resume(run.id, flow)
+    assert booked == ["A"]
+    assert """changed: {"trip": "A"}\n\n'once_per' denied the call""" in run.outputs["answer"]
+    await assert_replays(runtime, run, flow)

@@ -1,6 +1,8 @@
 """What holds in each of the three frameworks."""
 
+import functools
 import inspect
+import re
 
 import agents
 import pydantic_ai
@@ -248,3 +250,40 @@ async def test_a_wrapped_tool_is_undone_when_its_run_is_rejected(runtime, framew
     run = await runtime.run(flow)
     assert (run.status, released) == ("rejected", [(4, "R-1")])
     assert (await runtime.replay(run.id, flow)).verdict == "acceptable"
+
+
+@pytest.mark.parametrize("is_decorated", [False, True], ids=["when declared", "when called"])
+async def test_a_function_that_asks_for_what_its_tool_lacks_is_refused_by_name(
+    runtime, framework, is_decorated
+):
+    booked = []
+
+    async def book(trip: str) -> str:
+        return booked.append(trip) or "F1"
+
+    @functools.wraps(book)
+    async def decorated(*args, **kwargs):
+        return await book(*args, **kwargs)
+
+    @af.tool(effect="write")
+    async def cancel(ref: str) -> None: ...
+
+    def flow_with(options):
+        governance = framework[0](tools={"book": options}, prices=scripted_agents.PRICES)
+        ask = framework[1](governance, decorated if is_decorated else book, trip="A")
+        return flow_of(ask, governance)
+
+    for options, named in (
+        ({"undo": cancel}, "The undo 'cancel'"),
+        ({"reconcile": lambda ref: af.NotHappened()}, "The reconcile function"),
+    ):
+        words = f"{named} of tool 'book' asks for 'ref', but it can have only .trip"
+        if is_decorated:
+            run = await runtime.run(flow_with(options))
+            assert run.failure.code == "tool.invalid"
+            assert re.search(words, run.reason)
+        else:
+            with pytest.raises(af.Refusal, match=words):
+                flow_with(options)
+    assert booked == []
+    await accepted(runtime, flow_with({"approval": lambda trip, ref=None: False}))

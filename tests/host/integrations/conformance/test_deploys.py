@@ -3,8 +3,11 @@
 import logging
 
 import pytest
+from pydantic_ai import Agent
+from pydantic_ai.messages import ModelMessage
 
 import affidavit as af
+from affidavit.integrations.pydantic_ai import Governance
 from tests.host.integrations.clients.provider import Reply
 from tests.host.integrations.conformance.agents import EVERY, Setup
 
@@ -90,3 +93,29 @@ async def test_a_changed_write_is_refused_with_the_argument_that_differs(tmp_pat
         run = await runtime.run(old)
         refusal = (await runtime.upgrade(support(refund), by="ci"))[run.id]
     assert "differs at $.currency" in refusal.message, refusal.message
+
+
+async def test_new_instructions_are_no_change_to_an_append_but_new_words_are(tmp_path):
+    def chat(instructions, text="Hi"):
+        governance, flow = Governance(), af.Flow("chat")
+        agent = Agent("test", instructions=instructions, capabilities=[governance])
+
+        @flow.step(tools=[governance])
+        async def reply(ctx: af.Context) -> None:
+            result = await agent.run(text, message_history=await ctx.session.items(ModelMessage))
+            await ctx.session.append(*result.new_messages())
+            await ctx.receive("paid")
+
+        return flow
+
+    async with af.open_runtime(tmp_path / "store", divergence_seconds=1) as runtime:
+        await runtime.run(chat("Be polite."), session="s", run_id="r")
+        refusal = (await runtime.upgrade(chat("Be brief.", "Hello"), by="ci"))["r"]
+        assert "append" in refusal.message
+        assert "differs at $.items[0].parts[0].content" in refusal.message
+        new = chat(["Be brief.", lambda: "It is Monday."])
+        assert await runtime.upgrade(new, by="ci") == {"r": None}
+        await runtime.signal("r", "paid")
+        assert (await runtime.resume("r", new)).status == "accepted"
+        asked, _ = await runtime.session_items("s", ModelMessage)
+        assert asked.instructions == "Be polite."
