@@ -196,9 +196,10 @@ def test_a_signal_is_sent_by_the_command_that_the_run_shows(cli, write_flow):
         flow = af.Flow("listens")
         @flow.step
         async def paid(ctx: af.Context):
-            return await ctx.receive("paid", timeout=3600)
+            return await ctx.receive("paid", dict[str, int], timeout=3600)
     """)
     waiting = cli("run", flow)
+    assert "whole number" in cli("requests", "--kind", "signal").out
     assert "Its deadline is" in waiting.out
     command = replacing(waiting.command("signal"), "VALUE", '{"cents": 5}')
     assert cli(*command, "--idempotency-key", "k", "--json").json["due_at"]
