@@ -2,8 +2,10 @@
 
 import json
 import re
+from base64 import b64decode
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from itertools import combinations
 from types import MappingProxyType
@@ -206,7 +208,8 @@ class Redactor:
         """
         if not (self._rules or self._suspects(data)):
             hidden = stored_bytes(data)
-            if not (hidden and any(map(self._suspects, hidden))):
+            # A header's name is a clue only with what follows it.
+            if not (hidden and self._suspects(b":".join([*hidden, b""]))):
                 return data, ()
         tree, fired = self.redact_tree(loads(data))
         return (dumps(tree), fired) if fired else (data, ())
@@ -243,6 +246,28 @@ _HEADER_NAME = re.compile(r"(?i)(?:authorization|-key|-token)\Z")
 """A dict's entry or a pair that has such a name is read as a header's line."""
 
 
+def _header(tree: Json) -> str | None:
+    """The name of such a header, if `tree` is one, as text or as bytes."""
+    match tree:
+        case {"$bytes": str(encoded)} | {"$bytearray": str(encoded)}:
+            with suppress(ValueError):  # Data that only looks like the tag.
+                return _header(b64decode(encoded).decode("latin-1"))
+        case str() if _HEADER_NAME.search(tree):
+            return tree
+    return None
+
+
+def _header_at(path: Trail) -> str | None:
+    """The header whose value is there."""
+    match path[:-1] if path and path[-1] is bytes else path:
+        case (*_, str(key)) if key.endswith(('"', '"}')):  # The keys of a `$map` are JSON.
+            with suppress(Refusal):
+                return _header(loads(key))
+        case (*_, str(key)):
+            return _header(key)
+    return None
+
+
 class _Masker(Rewriter):
     def __init__(self, redactor: Redactor, fired: set[str], number: int = 1) -> None:
         self.redactor = redactor
@@ -251,12 +276,12 @@ class _Masker(Rewriter):
 
     def tree(self, tree: Json, path: Trail = ()) -> Json:
         match tree:
-            case [str(name), str(value)] if _HEADER_NAME.search(name):
-                return [self.text(name, (*path, 0)), self.text(value, (*path, name))]
+            case [name, value] if header := _header(name):
+                return [self.tree(name, (*path, 0)), self.tree(value, (*path, header))]
         return super().tree(tree, path)
 
     def text(self, text: str, path: Trail) -> str:
-        if path and type(name := path[-1]) is str and _HEADER_NAME.search(name):
+        if name := _header_at(path):
             line, at = f"{name}: {text}", len(name) + 2
             spans = [s for s in self.redactor.spans(line) if s.start >= at and s.name == _HEADER]
             self.fired.update(span.name for span in spans)

@@ -1,5 +1,6 @@
 import json
 import random
+from collections import OrderedDict
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path, PureWindowsPath
@@ -254,6 +255,19 @@ def test_a_credential_is_masked_in_headers_a_form_and_a_fragment(around):
     assert rules and key.encode() not in data
     assert Redactor().redact(data) == (data, ())
     assert Redactor().redact(dumps(around("YOUR_API_KEY")))[1] == ()
+
+
+@pytest.mark.parametrize("name", ["X-Api-Key", b"x-api-key", b"authorization"])
+@pytest.mark.parametrize("spell", [str, str.encode])
+@pytest.mark.parametrize("holder", [list, dict, OrderedDict])
+def test_a_header_is_masked_as_text_or_as_bytes(name, spell, holder):
+    def headers(value):
+        return dumps(encode(holder([(name, spell(value)), ("etag", spell(BODY))])))
+
+    masked = headers("[redacted:authorization]")
+    assert DEFAULT.redact(headers(BODY)) == (masked, ("authorization",))
+    assert DEFAULT.redact(masked) == (masked, ())
+    assert DEFAULT.of_edition(1).redact(headers(BODY)) == (headers(BODY), ())
 
 
 @pytest.mark.parametrize(
