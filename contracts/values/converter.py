@@ -28,8 +28,16 @@ from affidavit.contracts.values.stored import library
 
 _Hook: TypeAlias = Callable[[Any, Any], Any]
 
+
+def _finite(text: str) -> Decimal:
+    """NaN would pass or break the comparisons in a flow's checks and guards."""
+    if not (number := Decimal(text)).is_finite():
+        raise ValueError(text)
+    return number
+
+
 _FROM_TEXT: dict[type, Callable[[str], object]] = {
-    Decimal: Decimal,
+    Decimal: _finite,
     UUID: UUID,
     Path: Path,
     PurePath: PurePath,
@@ -146,7 +154,8 @@ def _scalar(data: Any, cls: Any) -> Any:
         if (conversion := library.conversion_of(cls)) and _spells(data, conversion):
             return conversion.rebuilt(data)
     except (ValueError, ArithmeticError, Fault):
-        raise _expected(f"a valid {describe(cls)}", data) from None
+        advice = " Give a finite number." if cls is Decimal else ""
+        raise _expected(f"a valid {describe(cls)}", data, advice) from None
     if cls not in (int, date) and isinstance(data, cls):  # A bool is an int, a datetime a date.
         return data
     inexact = cls is Decimal and type(data) is float

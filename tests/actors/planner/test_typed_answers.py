@@ -322,3 +322,17 @@ async def test_pydantics_own_types_are_checked_while_the_request_is_open(
         run = await runtime.resume(run.id, flow)
     assert run.status == "accepted", run.reason
     assert got == [pydantic.TypeAdapter(kind).validate_python(right)] * 2
+
+
+async def test_a_signal_that_spells_no_finite_number_is_no_decimal(runtime):
+    flow = af.Flow("waits")
+
+    @flow.step
+    async def amount(ctx: af.Context) -> Decimal:
+        return await ctx.receive("paid", type=Decimal)
+
+    run = await runtime.run(flow)
+    await runtime.signal(run.id, "paid", "NaN")
+    run = await runtime.resume(run.id, flow)
+    assert run.status == "failed"
+    assert "Give a finite number" in run.reason
