@@ -17,6 +17,7 @@ from affidavit.actors.mail.channels import Snapshot
 from affidavit.actors.usercode.cancellation import Canceller
 from affidavit.actors.usercode.containment import Cancelled, Containment, Outcome
 from affidavit.contracts.matching.incoming import MAIN, Counts
+from affidavit.contracts.names import step_name
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.events import Call
 from affidavit.contracts.refusals import Refusal
@@ -170,8 +171,9 @@ class CallSite:
             return None
         return Refusal(
             "token.revoked",
-            f"Step {self.step_pass.token.step!r} has ended or been stopped, so this code has no "
-            "authority to make calls. Finish a step's threads and tasks before it returns.",
+            f"Step {step_name(self.step_pass.token.step)!r} has ended or been stopped, so this "
+            "code has no authority to make calls. Finish a step's threads and tasks before it "
+            "returns.",
         )
 
     @property

@@ -25,7 +25,7 @@ from affidavit.actors.usercode.cancellation import Canceller, Unwound
 from affidavit.actors.usercode.containment import Containment
 from affidavit.actors.usercode.entropy import Entropy
 from affidavit.contracts.matching.forks import NO_MOVED_WRITES, MovedWrites
-from affidavit.contracts.names import RunKey
+from affidavit.contracts.names import RunKey, step_name
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.events import Call, CallState
@@ -234,7 +234,7 @@ class StepPass:
         for payload in payloads:
             if payload.redactions:
                 self.unsent_events += redaction_warnings(
-                    f"{what} in step {self.token.step!r}", [payload]
+                    f"{what} in step {step_name(self.token.step)!r}", [payload]
                 )
 
     async def tell_planner(self, message: m.FromStep | m.AboutCalls | None) -> None:

@@ -27,7 +27,7 @@ from affidavit.actors.planner.state import ActiveRun, StepSlots
 from affidavit.actors.redaction import redaction_warnings
 from affidavit.contracts.experiments.comparison import UNANSWERED
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.names import ROOT, RunKey, within
+from affidavit.contracts.names import ROOT, RunKey, step_name, within
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
@@ -259,7 +259,7 @@ class OwnedRun:
         if (state := fold.calls.get(receipt.id)) is not None and state.call.effect is Effect.WRITE:
             if state.status is CallStatus.UNKNOWN:
                 self.log.outbox.offer(fold.key, message.payloads)
-                where = f"a result of {state.call.tool} in step {state.call.step!r}"
+                where = f"a result of {state.call.tool} in step {step_name(state.call.step)!r}"
                 self.log.note(redaction_warnings(where, message.payloads))
                 is_awaited = receipt.id in self._executing
                 self._executing[receipt.id] = state.call

@@ -26,7 +26,7 @@ from affidavit.actors.settings import Settings
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.limits import TRIAL_SECONDS
 from affidavit.contracts.matching.history import MatchPolicy, is_paid_for
-from affidavit.contracts.names import CHILD_MARK, ROOT, RunKey, join, lineage, within
+from affidavit.contracts.names import CHILD_MARK, ROOT, RunKey, join, lineage, step_name, within
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.plans.changes import plan_changes
 from affidavit.contracts.plans.plan import read_plan
@@ -193,8 +193,8 @@ class Trial(OwnedRun):
         if unused := first_unused(fold, self.owed, asked):
             call, why = unused.call, self.objection
             summary = (
-                f"In step {call.step!r}, the new code doesn't get to the recorded call to "
-                f"{call.tool} ({call.id[:8]})"
+                f"In step {step_name(call.step)!r}, the new code doesn't get to the recorded call "
+                f"to {call.tool} ({call.id[:8]})"
             )
             if self.unpaid is not None:
                 summary += (

@@ -10,6 +10,7 @@ import anyio
 from attrs import frozen
 
 import affidavit as af
+from affidavit.contracts.names import step_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Request, Run
 from affidavit.contracts.vocabulary import RequestKind, Status
@@ -142,8 +143,8 @@ class _Host:
     async def _crash(self, point: CrashPoint, wanted: dict[str, Any]) -> Crash:
         run = await self._trial(point)
         problems = [
-            f"Write {twice.tool.spec.name} in step {twice.step!r} took effect twice. Check its "
-            "reconcile= and raises=."
+            f"Write {twice.tool.spec.name} in step {step_name(twice.step)!r} took effect twice. "
+            "Check its reconcile= and raises=."
             for twice in self._injector.writes.repeated()
         ]
         if point not in self._injector.passed:
@@ -255,8 +256,9 @@ def _reason(run: Run) -> str:
 def _why_not(run: Run) -> str:
     for request in run.waiting_on:
         if request.kind is RequestKind.UNKNOWN_OUTCOME:
+            step = step_name(request.step or "")
             return (
-                f"Write {request.tool} in step {request.step!r} needs a person to say whether it "
+                f"Write {request.tool} in step {step!r} needs a person to say whether it "
                 "happened. Give the tool idempotent=True or reconcile=, or accept this with "
                 "resolve=True, which covers writes that returned or never began."
             )

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 
 from affidavit.actors.executors.call_site import CallSite
+from affidavit.contracts.names import step_name
 from affidavit.contracts.plans.program import GrantedTool, Tool
 from affidavit.contracts.record.events import Warned
 from affidavit.contracts.refusals import Refusal, suggestion
@@ -36,6 +37,7 @@ def grant_of(
 
 
 def undeclared(step: str, known: Mapping[str, GrantedTool], name: str) -> Refusal:
+    """A step may pass its words to a model, so with others an open run would diverge."""
     other = " It has another tool of that name." if name in known else suggestion(name, known)
     return Refusal(
         "call.undeclared",
@@ -67,7 +69,9 @@ def note_refusal(site: CallSite, what: str, refusal: Refusal) -> None:
     if step_pass.token.visibility is Visibility.OPERATOR:
         detail = step_pass.pack(detail_of(refusal.message), "a refusal")
         step_pass.unsent_payloads.append(detail)
-    summary = f"Step {step_pass.token.step!r} was refused a call to {what} ({refusal.code})."
+    summary = (
+        f"Step {step_name(step_pass.token.step)!r} was refused a call to {what} ({refusal.code})."
+    )
     step_pass.unsent_events.append(Warned("call.refused", summary, detail.ref if detail else None))
 
 

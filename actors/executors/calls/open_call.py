@@ -25,6 +25,7 @@ from affidavit.actors.usercode.cancellation import Unwound, cancel_again
 from affidavit.actors.usercode.containment import Error, Value
 from affidavit.contracts.matching.differences import describe_ambiguity
 from affidavit.contracts.matching.incoming import MAIN, Action, IncomingCall, Phase
+from affidavit.contracts.names import step_name
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record.calls import is_unreleased
@@ -446,8 +447,9 @@ class OpenCall(ABC):
         is_cut_short = seconds < due and step_pass.replaying
         if is_cut_short and state.status is CallStatus.FAILED and _has_other_work(self.site):
             summary = (
-                f"Step {state.call.step!r} had other work running when {state.call.tool} failed, "
-                "after longer than divergence_seconds, so a write by that work can't be ruled out"
+                f"Step {step_name(state.call.step)!r} had other work running when "
+                f"{state.call.tool} failed, after longer than divergence_seconds, so a write by "
+                "that work can't be ruled out"
             )
             step_pass.unsent_events.append(Warned(UNSURE, summary))
 

@@ -21,7 +21,7 @@ from affidavit.actors.offload import offload
 from affidavit.actors.usercode.containment import Value
 from affidavit.contracts.limits import MAX_APPENDED_ITEMS
 from affidavit.contracts.matching.incoming import IncomingCall
-from affidavit.contracts.names import join
+from affidavit.contracts.names import join, step_name
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import APPEND, ITEMS
@@ -226,8 +226,8 @@ class _Read(_SessionCall):
             self.outcome = Value(items)
         else:
             because = (
-                f"Step {state.call.step!r} read items of session {self._session!r} that have been "
-                "erased or dropped since, or are in another store"
+                f"Step {step_name(state.call.step)!r} read items of session {self._session!r} "
+                "that have been erased or dropped since, or are in another store"
             )
             await diverge(self.step_pass, None, None, because=because)
 

@@ -41,7 +41,7 @@ from affidavit.actors.usercode.errors.writer import message_of
 from affidavit.contracts.budgets import NO_COST, Cost, Retry, retry_after_worker_loss
 from affidavit.contracts.calls import ToolError
 from affidavit.contracts.matching.history import ANOTHER_ATTEMPT, NO_HISTORY, History, MatchPolicy
-from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join
+from affidavit.contracts.names import CALL_SEGMENT, RECONCILE_SEGMENT, join, step_name
 from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import may_have_written
@@ -457,7 +457,7 @@ class StreamBuffer:
         finally:
             self._flowing = False
             self.trees += redactor.close()
-            where = f"a stream of {call.tool} in step {call.step!r}"
+            where = f"a stream of {call.tool} in step {step_name(call.step)!r}"
             step_pass.unsent_events += (redaction_warning(where, rule) for rule in redactor.fired)
 
     async def _publish(self, step_pass: StepPass, call: Call) -> None:

@@ -16,6 +16,7 @@ from affidavit.contracts.artifacts.records import (
     Lineage,
     Origin,
 )
+from affidavit.contracts.names import step_name
 from affidavit.contracts.phrases import counted, exact, short_hash
 from affidavit.contracts.results import Run
 from affidavit.contracts.vocabulary import Mode, Status, Visibility
@@ -124,5 +125,6 @@ def _evidence(evidence: Evidence, detail: Brevity) -> Text:
 
 
 def _consumer(consumer: Consumer) -> Text:
-    unfinished = f"step {consumer.step} of run {consumer.run_id}, which gave no output"
+    step = step_name(consumer.step or "")
+    unfinished = f"step {step} of run {consumer.run_id}, which gave no output"
     return line(consumer.artifact_id or unfinished)

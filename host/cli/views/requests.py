@@ -11,6 +11,7 @@ from rich.text import Text
 from affidavit.cli.recorded_flows import is_local
 from affidavit.cli.terminal import CommandLine, line, spaced
 from affidavit.cli.views.detail import unsafe_view
+from affidavit.contracts.names import step_name
 from affidavit.contracts.phrases import exact
 from affidavit.contracts.results import Request, Trace
 from affidavit.contracts.vocabulary import Effect, Mode, RequestKind, Status
@@ -94,7 +95,7 @@ def _inherited_write(trace: Trace) -> str | None:
 
 def request_view(request: Request, run_id: str, command_line: CommandLine) -> Iterator[Text]:
     title, answers = _wording(request)
-    where = line(f"in step {request.step}", "dim") if request.step else None
+    where = line(f"in step {step_name(request.step)}", "dim") if request.step else None
     yield spaced(line(title, "bold yellow"), where)
     # Whole and on one line each: a person must see exactly what they are deciding.
     for name, value in request.arguments.items():
