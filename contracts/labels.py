@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from affidavit.contracts.limits import MAX_LABELS
-from affidavit.contracts.names import by_value, checked_name
+from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 
 Labels: TypeAlias = tuple[tuple[str, str], ...]
@@ -12,7 +12,7 @@ Labels: TypeAlias = tuple[tuple[str, str], ...]
 
 
 def checked_key(key: object) -> str:
-    name = checked_name("a label's key", by_value(key), forbidden="=")
+    name = checked_name("a label's key", key, forbidden="=")
     if name != name.strip():  # As in `--where "plan = free"`, which would bind no run.
         raise Refusal(
             "name.invalid", f"The label key {name!r} has a space at one end. Use {name.strip()!r}."
@@ -44,4 +44,4 @@ def _checked_pair(key: object, value: object) -> tuple[str, str]:
             "name.invalid",
             f"The value of label {name!r} is of type {type(value).__name__}. Give a str.",
         )
-    return name, checked_name(f"the value of label {name!r}", by_value(value))
+    return name, checked_name(f"the value of label {name!r}", value)

@@ -32,7 +32,10 @@ _REF = re.compile(REF_PATTERN)
 
 
 def checked_name(what: str, name: object, *, forbidden: str = "") -> str:
-    """`name`, if it can stand in an event: short, printable, and not a payload reference."""
+    """`name`, if it can stand in an event: short, printable, and not a payload reference.
+
+    A member of a `(str, Enum)` gives the text that it equals.
+    """
     if (
         not isinstance(name, str)
         or not name.strip()
@@ -46,15 +49,15 @@ def checked_name(what: str, name: object, *, forbidden: str = "") -> str:
         if isinstance(name, str) and _REF.fullmatch(name):
             advice = "It has the form of a 'sha256:' reference, which no name may"
         raise Refusal("name.invalid", f"{name!r:.80} can't be {what}. {advice}.")
-    return str(name)
+    return str.__str__(name)
 
 
-def by_value(name: object) -> object:
-    """A member of a `(str, Enum)` as the text that it equals, where `str` gives `Class.MEMBER`.
+def as_printed(name: object) -> object:
+    """A member of a `(str, Enum)` as `Class.MEMBER`, for the names that format 1 stored that way.
 
-    `checked_name` can't do this for every name: format 1 stored tenants and tools as `str` gives.
+    Its records are found by their tenant, and matched by what their flow declares and makes.
     """
-    return str.__str__(name) if isinstance(name, str) else name
+    return str(name) if isinstance(name, str) else name
 
 
 def composed(data: Any, *, but: Collection[str] = ()) -> Any:

@@ -12,7 +12,7 @@ import anyio
 from affidavit.actors.system import System
 from affidavit.buckets import Location, bucket_at
 from affidavit.contracts.artifacts.records import split_id
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import as_printed, checked_name
 from affidavit.contracts.payloads import Payload, Ref
 from affidavit.contracts.record.events import Cited, StepStarted
 from affidavit.contracts.refusals import Refusal
@@ -145,7 +145,9 @@ def audit_archive(
 
     `anchor` is the `head` of an earlier audit or archiving, or several with spaces between.
     """
-    return audit.audit_archive(bucket_at(location), checked_name("a tenant", tenant), anchor)
+    return audit.audit_archive(
+        bucket_at(location), checked_name("a tenant", as_printed(tenant)), anchor
+    )
 
 
 @asynccontextmanager
@@ -157,7 +159,8 @@ async def open_archived(
     Give `STORE_ID~RUN` if several stores had that id. `options` are those of `open_runtime`.
     However the block ends, the temporary store is removed.
     """
-    arguments = bucket_at(location), checked_name("a tenant", tenant), str(run_id)
+    name = str.__str__(run_id) if isinstance(run_id, str) else str(run_id)
+    arguments = bucket_at(location), checked_name("a tenant", as_printed(tenant)), name
     bundle, erased = await anyio.to_thread.run_sync(_fetch, *arguments)
     async with _open_copy(bundle, (), erased, options) as runtime:
         yield runtime, bundle.run.run_id

@@ -26,7 +26,7 @@ from affidavit.contracts.artifacts.records import (
     split_id,
     with_payload,
 )
-from affidavit.contracts.names import join, parent
+from affidavit.contracts.names import as_printed, join, parent
 from affidavit.contracts.payloads import withheld_for
 from affidavit.contracts.plans.program import Program
 from affidavit.contracts.record import events as e
@@ -88,10 +88,12 @@ class StepArtifacts:
             len(payload.data),
             *schema_of(value),
             scope=scope,
-            name=None if name is None else public_name(redactor, "an artifact's name", name),
+            name=None
+            if name is None
+            else public_name(redactor, "an artifact's name", as_printed(name)),
             sources=tuple(dict.fromkeys(record.id for record in (*cited, revised) if record)),
             revises=revised.id if revised else None,
-            role=None if role is None else public_name(redactor, "a role", role),
+            role=None if role is None else public_name(redactor, "a role", as_printed(role)),
             visibility=Visibility.narrowest(visibility, self._token.visibility),
         )
         event = evolve(
@@ -121,7 +123,7 @@ class StepArtifacts:
             if detail
             else None
         )
-        name = public_name(self._services.vault.redactor, "a kind of evidence", kind)
+        name = public_name(self._services.vault.redactor, "a kind of evidence", as_printed(kind))
         event = e.EvidenceGiven(
             "",
             self._token.step,

@@ -9,13 +9,13 @@ from attrs import field, frozen
 from affidavit.contracts.budgets import Budget, Exhaustion
 from affidavit.contracts.labels import checked_key, checked_labels
 from affidavit.contracts.limits import MAX_QUOTA_USD
-from affidavit.contracts.names import by_value, checked_name
+from affidavit.contracts.names import checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.vocabulary import Period
 
 
 def _name(name: str) -> str:
-    return checked_name("the name of a quota", by_value(name))
+    return checked_name("the name of a quota", name)
 
 
 def _invalid(problem: str) -> Refusal:

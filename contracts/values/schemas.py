@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import as_printed, checked_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.values import hints
 from affidavit.contracts.values.jsontext import MAX_SAFE_INTEGER
@@ -21,7 +21,7 @@ def schema(name: str, *, version: int = 1) -> Callable[[_Class], _Class]:
     """Name and version an attrs class, a dataclass or a pydantic model, but not its subclasses."""
     if isinstance(name, type):
         raise Refusal("option.invalid", 'A schema needs a name. Write @af.schema("its_name").')
-    name = checked_name("a schema's name", name)
+    name = checked_name("a schema's name", as_printed(name))
     if type(version) is not int or not 1 <= version <= MAX_SAFE_INTEGER:
         raise Refusal(
             "option.invalid",

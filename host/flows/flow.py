@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from affidavit.contracts.budgets import Budget, Retry, as_retry, checked_seconds
-from affidavit.contracts.names import checked_name, composed
+from affidavit.contracts.names import as_printed, checked_name, composed
 from affidavit.contracts.plans.admission import input_problems, tenant_problems
 from affidavit.contracts.plans.determinism import Determinism, as_determinism
 from affidavit.contracts.plans.envelope import Envelope, as_envelope
@@ -61,10 +61,12 @@ class Flow:
         levels = _option("visibility", visibility, Mapping | None, "a dict by input name") or {}
         hidden = {name: Visibility(level) for name, level in composed(dict(levels)).items()}
         self._header = Manifest(
-            name=checked_name("a flow's name", name, forbidden="/"),
-            version=None if version is None else checked_name("a flow's version", version),
+            name=checked_name("a flow's name", as_printed(name), forbidden="/"),
+            version=None
+            if version is None
+            else checked_name("a flow's version", as_printed(version)),
             state=chosen("a flow's state", state, State),
-            tenant=None if tenant is None else checked_name("a tenant", tenant),
+            tenant=None if tenant is None else checked_name("a tenant", as_printed(tenant)),
             python=_option("python", python, str | None, "a specifier such as '>=3.11'"),
             packages=strings("packages", packages),
             flow_inputs=tuple(n for n in hidden if hidden[n] is Visibility.FLOW),
@@ -191,7 +193,7 @@ class Flow:
                 tools=grants,
                 budget=_option("budget", budget, Budget | None, "an af.Budget"),
                 retry=as_retry(retry),
-                role=None if role is None else checked_name("a role", role),
+                role=None if role is None else checked_name("a role", as_printed(role)),
                 visibility=Visibility(visibility),
                 remote=as_remote(remote),
                 timeout_seconds=None if timeout is None else checked_seconds("timeout", timeout),
@@ -394,7 +396,7 @@ def _tool(given: Any) -> GrantedTool:
 def _name(what: str, key: str, given: str | None, call: Callable[..., Any]) -> str:
     if given is None and (given := name_of(call)) is None:
         raise Refusal("name.invalid", f"A lambda has no name. Give this {what} one with {key}=.")
-    return checked_name(f"a {what}'s {key}", given, forbidden="/")
+    return checked_name(f"a {what}'s {key}", as_printed(given), forbidden="/")
 
 
 def _check_function(what: str, call: object) -> None:

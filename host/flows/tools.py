@@ -23,7 +23,7 @@ from typing import (
 from attrs import evolve
 
 from affidavit.contracts.budgets import Cost, Retry, as_retry
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import as_printed, checked_name
 from affidavit.contracts.plans.manifest import TOOL_EFFECTS, Remote, ToolSpec, as_remote, chosen
 from affidavit.contracts.plans.program import Function, GrantedTool, Role, Tool
 from affidavit.contracts.record.waits import checked_timeout
@@ -239,7 +239,7 @@ def _check_function(function: object) -> None:
 def _name(name: str | None, function: Callable[..., Any]) -> str:
     if name is None and (name := name_of(function)) is None:
         raise _invalid("A lambda has no name to be a tool's. Give af.tool a name=.")
-    return checked_name("a tool's name", name, forbidden="/")
+    return checked_name("a tool's name", as_printed(name), forbidden="/")
 
 
 def _function(declared: Declared) -> Function:

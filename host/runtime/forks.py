@@ -110,7 +110,7 @@ async def _newest_fork(reader: Reader, run_id: str) -> tuple[Record, str]:
     latest = folded(stored)
     if latest.record.started.mode is not Mode.LIVE:
         raise Refusal("run.conflict", f"Run {run_id} was not live, so it can't be forked.")
-    first = latest.record.started.first_run or run_id
+    first = latest.record.started.first_run or latest.record.run_id
     if stored.backed_up:
         raise Refusal(
             "store.restored",

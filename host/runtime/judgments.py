@@ -34,7 +34,7 @@ async def rejudge(
         raise Refusal("option.invalid", f"Give an af.Policy, not {policy!r:.80}.")
     if (modes := system.settings.grant.modes) is not None and Mode.JUDGMENT not in modes:
         raise Refusal("grant.mode", "This runtime's grant doesn't cover mode 'judgment'.")
-    source = await reader.record(run_id)
+    source = await reader.record(run_id := reader.checked_id(run_id))
     if not source.status.sealed or source.started.mode in LINKED_MODES:
         raise Refusal("run.conflict", f"Only a sealed run can be judged, and {run_id} isn't one.")
     decision = await _decision(reader, source, policy)

@@ -64,7 +64,7 @@ async def record_observations(
 ) -> list[Run]:
     """Prepare them all before any is recorded, so that a refusal leaves nothing behind."""
     if run_id is not None:
-        public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
+        run_id = public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
     labels = public_labels(system.redactor(), given_labels)
     program = await resolve(
         _flow_without_rules() if flow is None else flow,

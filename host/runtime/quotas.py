@@ -9,7 +9,6 @@ from affidavit.actors.redaction import public_labels, public_name
 from affidavit.actors.system import System
 from affidavit.contracts.labels import checked_labels
 from affidavit.contracts.limits import checked_count, moment
-from affidavit.contracts.names import by_value
 from affidavit.contracts.quotas.declaration import Quota, QuotaReport, QuotaUse
 from affidavit.contracts.quotas.rules import FOR_EVER, period_around
 from affidavit.contracts.record.events import QuotaRemoved, QuotaSet
@@ -40,9 +39,7 @@ async def set_quota(system: System, tenant: str, quota: Quota, by: str) -> None:
 
 async def remove_quota(system: System, tenant: str, name: str, by: str) -> None:
     redactor = system.redactor()
-    change = QuotaRemoved(
-        public_name(redactor, _NAME, by_value(name)), public_name(redactor, _BY, by)
-    )
+    change = QuotaRemoved(public_name(redactor, _NAME, name), public_name(redactor, _BY, by))
     await _change(system, tenant, change)
 
 

@@ -14,7 +14,7 @@ from affidavit.actors.resolution import checked_flow
 from affidavit.actors.system import System
 from affidavit.contracts.labels import checked_labels
 from affidavit.contracts.limits import microseconds
-from affidavit.contracts.names import CHILD_MARK, ROOT, checked_name
+from affidavit.contracts.names import CHILD_MARK, ROOT, as_printed, checked_name
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.manifest import chosen
 from affidavit.contracts.plans.program import Program
@@ -61,7 +61,7 @@ def selection(
     statuses = one_or_several(status) if status else ()
     return Selection(
         statuses=tuple(chosen("a status", name, Status).value for name in statuses),
-        flow=flow and checked_name("a flow's name", flow),
+        flow=flow and checked_name("a flow's name", as_printed(flow)),
         session=None if session is None else checked_name("a session", session),
         labels=checked_labels(labels),
         modes=() if mode is None else (chosen("a mode", mode, Mode).value,),
@@ -109,7 +109,7 @@ class Reader:
         """The id, unless it is of a kind that no run can have."""
         if not (isinstance(run_id, str) and run_id.isprintable()):
             raise unknown_run(run_id, self.tenant)
-        return run_id
+        return str.__str__(run_id)  # Not an enum's member, which prints as another text.
 
     async def stored_runs(self, run_ids: Sequence[str]) -> tuple[sm.Stored, ...]:
         """The entries of each run, which are none for an unknown one."""
@@ -130,7 +130,8 @@ class Reader:
 
     async def find(self, run_id: str) -> FoldedRun:
         """A run, or a child flow within one."""
-        owner, mark, _ = str(run_id).partition(CHILD_MARK)
+        run_id = self.checked_id(run_id if isinstance(run_id, str) else str(run_id))
+        owner, mark, _ = run_id.partition(CHILD_MARK)
         return folded(await self.stored_run(owner), run_id if mark else None)
 
     async def watch(self, run_id: str, after_seq: int) -> sm.Stored:

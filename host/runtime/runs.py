@@ -43,9 +43,9 @@ async def run(
     program = await resolve(flow, reader.tenant, inputs, limits=system.settings.limits)
     options = checked_mode(program, *given_mode)
     if run_id is not None:
-        public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
+        run_id = public_name(system.redactor(), "a run id", run_id, forbidden=CHILD_MARK)
     if session is not None:
-        public_name(system.redactor(), "a session", session)
+        session = public_name(system.redactor(), "a session", session)
     labels = () if given_labels is None else public_labels(system.redactor(), given_labels)
     system.check_caller()
     admission, claimant = system.admission, (reader.tenant, run_id)

@@ -28,6 +28,7 @@ from affidavit.contracts.artifacts.records import (
 from affidavit.contracts.budgets import Budget
 from affidavit.contracts.experiments.report import ExperimentEntry, ExperimentReport
 from affidavit.contracts.limits import checked_count, moment
+from affidavit.contracts.names import as_printed
 from affidavit.contracts.plans.manifest import Policy
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.quotas.declaration import Quota, QuotaReport
@@ -830,7 +831,7 @@ class Runtime:
         name = (
             self._tenant
             if tenant is None
-            else public_name(self._system.redactor(), "a tenant", tenant)
+            else public_name(self._system.redactor(), "a tenant", as_printed(tenant))
         )
         if name is None:
             raise Refusal("tenant.required", "This runtime has no tenant of its own. Give tenant=.")

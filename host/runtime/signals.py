@@ -8,7 +8,6 @@ from affidavit.actors.mail.channels import Reply
 from affidavit.actors.redaction import public_name, redaction_warnings
 from affidavit.actors.system import System
 from affidavit.contracts.answers.expectations import Expected, Written
-from affidavit.contracts.names import by_value
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record.requests import Signal
 from affidavit.contracts.refusals import Refusal
@@ -39,7 +38,7 @@ def packed(system: System, name: str, value: object, key: str | None) -> tuple[S
         message = f"idempotency_key={key!r:.80} is not valid. Give some text, or None."
         raise Refusal("option.invalid", message)
     redactor, limits = system.redactor(), system.settings.limits
-    name = public_name(redactor, "the name of a signal", by_value(name))
+    name = public_name(redactor, "the name of a signal", name)
     if isinstance(value, Written):
         content = dumps(Expected().accept(value, "value", limits))
     else:

@@ -14,7 +14,7 @@ from affidavit.actors.settings import RunTool, Settings, run_directly, system_ti
 from affidavit.actors.supervisor import open_system
 from affidavit.contracts.budgets import checked_seconds
 from affidavit.contracts.limits import Limits, checked_count, checked_limits
-from affidavit.contracts.names import checked_name
+from affidavit.contracts.names import as_printed, checked_name
 from affidavit.contracts.plans.authority import Grant
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.refusals import Refusal
@@ -176,7 +176,7 @@ async def open_runtime(
         settle_seconds=checked_seconds("settle_seconds", settle_seconds),
         lease_seconds=lease_seconds if isinstance(place, Address) else None,
     )
-    own = None if tenant is None else checked_name("a tenant", tenant)
+    own = None if tenant is None else checked_name("a tenant", as_printed(tenant))
     served = _served(own, settings.grant)
     if not create:
         is_local = isinstance(place, Path)
@@ -205,5 +205,5 @@ async def plan(
     limits: Limits | None = None,
 ) -> Plan:
     """As `Runtime.plan`, with no store. With `inputs=None`, inputs aren't looked at."""
-    name = checked_name("a tenant", tenant)
+    name = checked_name("a tenant", as_printed(tenant))
     return await planned(flow, name, inputs, Grant(), checked_limits(limits))

@@ -88,7 +88,7 @@ class _Upgrader:
         """A run that is answered or resumed during its trial is tried again, as it is then."""
         for _ in range(_TRIES):
             try:
-                return await self._try(run_id)
+                return await self._try(self._reader.checked_id(run_id))
             except m.Outdated:
                 continue
         raise Refusal("run.busy", f"Run {run_id} kept changing while it was checked. Try again.")

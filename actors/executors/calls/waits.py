@@ -18,7 +18,6 @@ from affidavit.actors.usercode.questions import Expectation, GivenAnswer, Questi
 from affidavit.contracts.budgets import NO_COST
 from affidavit.contracts.limits import moment
 from affidavit.contracts.matching.incoming import IncomingCall
-from affidavit.contracts.names import by_value
 from affidavit.contracts.payloads import Payload
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import ASK, RECEIVE, SLEEP, SLEEP_UNTIL
@@ -188,8 +187,7 @@ class _Ask(_WaitForValue):
 
 class _Receive(_WaitForValue):
     def __init__(self, site: CallSite, expectation: Expectation) -> None:
-        given = by_value(expectation.name)
-        name = public_name(site.step_pass.redactor, "the name of a signal", given)
+        name = public_name(site.step_pass.redactor, "the name of a signal", expectation.name)
         super().__init__(site, RECEIVE, {"name": name}, expectation.returns)
         timeout_us = as_microseconds(expectation.timeout_seconds)
         self._wait_for(RequestKind.SIGNAL, Terms(timeout_us, signal=name))

@@ -66,7 +66,7 @@ class Experiment:
         checked_count("concurrency", concurrency)
         system, reader, wanted = self.system, self.reader, await self._definition()
         name = launcher.new_run_id(system) if given_id is None else given_id
-        public_name(system.redactor(), "an experiment's id", name, forbidden=CHILD_MARK)
+        name = public_name(system.redactor(), "an experiment's id", name, forbidden=CHILD_MARK)
         async with owning(system, reader, name) as stored:
             if stored.entries or stored.dropped:
                 definition = await stored_definition(reader, name)

@@ -177,3 +177,27 @@ async def test_an_erasure_with_no_label_or_with_another_scope_too_is_refused(run
         with pytest.raises(af.Refusal, match="Say what to erase"):
             await runtime.erase(**scope, by="ops")
     assert (await runtime.get(run.id)).outputs == {"greet": "hello"}
+
+
+async def test_a_text_enum_gives_its_value_as_an_id_and_its_str_as_format_1_did(runtime):
+    word = Enum("Word", {"ID": "r-1", "CHAT": "chat", "ANN": "ann", "KEY": "k"}, type=str)
+    flow = af.Flow(word.CHAT)
+
+    @flow.step
+    async def work(ctx: af.Context) -> list:
+        return [await ctx.receive("go"), await ctx.ask("Well?")]
+
+    await runtime.run(flow, run_id=word.ID, session=word.CHAT, tenant=word.ANN)
+    own = {"tenant": "Word.ANN"}
+    await runtime.signal(word.ID, "go", 1, idempotency_key=word.KEY, **own)
+    await runtime.resume(word.ID, flow, **own)
+    await runtime.answer(word.ID, "yes", by=word.ANN, **own)
+    run = await runtime.resume(word.ID, flow, **own)
+    assert (f"{run.id} {run.session} {run.flow}", run.status) == ("r-1 chat Word.CHAT", "accepted")
+    assert await runtime.runs(session=word.CHAT, flow=word.CHAT, tenant=word.ANN)
+    assert await runtime.get(word.ID, **own) == run
+    assert (await runtime.trace(word.ID, **own)).answers[-1].by == "ann"
+    assert (await runtime.replay(word.ID, flow, **own)).verdict == "acceptable"
+    assert (await runtime.audit()).ok
+    await runtime.run(flow, run_id=word.KEY)
+    assert (await runtime.fork(word.KEY, flow)).id == "k.fork1"
