@@ -113,7 +113,7 @@ def request_view(request: Request, run_id: str, command_line: CommandLine) -> It
         yield line(f"  Its deadline is {request.expires_at:%Y-%m-%d %H:%M:%S} UTC", "dim")
     if request.kind is RequestKind.SIGNAL:
         if request.hint:
-            yield line(f"  VALUE is {request.hint}, as JSON", "dim")
+            yield line(f"  The step expects {request.hint}", "dim")
         yield _command(command_line("signal", run_id, request.arguments["name"], "VALUE"))
     if any("VALUE" in answer for answer in answers):
         yield line(f"  VALUE is {request.hint or _UNTYPED}", "dim")

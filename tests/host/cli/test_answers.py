@@ -199,7 +199,7 @@ def test_a_signal_is_sent_by_the_command_that_the_run_shows(cli, write_flow):
             return await ctx.receive("paid", dict[str, int], timeout=3600)
     """)
     waiting = cli("run", flow)
-    assert "whole number" in cli("requests", "--kind", "signal").out
+    assert "expects JSON like {str: int, ...}" in cli("requests", "--kind", "signal").out
     assert "Its deadline is" in waiting.out
     command = replacing(waiting.command("signal"), "VALUE", '{"cents": 5}')
     assert cli(*command, "--idempotency-key", "k", "--json").json["due_at"]
