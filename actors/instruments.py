@@ -1,7 +1,7 @@
 """Telling a host's logs and traces what happens. Nothing here can change a run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from affidavit.contracts.names import RunKey
@@ -40,11 +40,13 @@ class Instruments:
             except Exception:
                 log.exception("An instrument failed in %s", method)
 
-    def happened(self, tenant: str, run_id: str, event: e.Event, at_us: int) -> None:
+    def happened(
+        self, tenant: str, run_id: str, event: e.Event, at_us: int, calls: Mapping[str, e.CallState]
+    ) -> None:
         level = _LEVELS.get(type(event), logging.DEBUG)
         if log.isEnabledFor(level):
             about = {"affidavit_tenant": tenant, "affidavit_run": run_id, "affidavit_event": event}
-            log.log(level, "run %s: %s %s", run_id, event.kind, _summary(event), extra=about)
+            log.log(level, "run %s: %s %s", run_id, event.kind, _summary(event, calls), extra=about)
         if self._instruments:
             self.tell("happened", tenant, run_id, event, at_us)
 
@@ -56,7 +58,7 @@ _LEVELS: dict[type, int] = {
 }
 
 
-def _summary(event: e.Event) -> str:
+def _summary(event: e.Event, calls: Mapping[str, e.CallState]) -> str:
     match event:
         case e.RunStarted():
             return f"{event.flow.name} ({event.mode})"
@@ -68,4 +70,6 @@ def _summary(event: e.Event) -> str:
             return event.summary
         case e.CallIntent() | e.CallDenied():
             return f"{event.call.tool} {event.call.id}"
+    if state := calls.get(getattr(event, "id", "")):
+        return f"{state.call.tool} {state.call.id}"
     return str(getattr(event, "id", None) or getattr(event, "step", None) or "")

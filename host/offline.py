@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
-from itertools import dropwhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,6 @@ from affidavit.buckets import Location, bucket_at
 from affidavit.contracts.artifacts.records import split_id
 from affidavit.contracts.names import as_printed, checked_name
 from affidavit.contracts.payloads import Payload, Ref
-from affidavit.contracts.record.events import Cited, StepStarted
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import AuditReport
 from affidavit.contracts.values.jsontext import loads
@@ -25,6 +23,7 @@ from affidavit.flows.backends import last_backend
 from affidavit.flows.flow import Flow
 from affidavit.packets.bundle import Chain, RunBundle, refs_of
 from affidavit.packets.container import FilePath
+from affidavit.packets.omissions import cited_elsewhere
 from affidavit.packets.signatures import Key
 from affidavit.packets.verification import read_packet
 from affidavit.runtime.reader import Reader
@@ -115,7 +114,7 @@ class _CopyRuntime(Runtime):
 
         def gaps_of(chain: Chain) -> Iterator[str]:
             yield from (f"Payload {r} was {fates[r]}" for r in refs_of([chain]) if r in fates)
-            for source in _cited_elsewhere(chain):
+            for source in cited_elsewhere(chain):
                 if split_id(source)[0] not in held:
                     yield f"A step cited artifact {source}, whose run is not in the packet"
 
@@ -125,17 +124,6 @@ class _CopyRuntime(Runtime):
         if to_write:
             raise _readonly()
         return _CopyReader(self._system, super()._reader(tenant).tenant, self._absent, self._gaps)
-
-
-def _cited_elsewhere(chain: Chain) -> list[str]:
-    """The artifacts of other runs that its steps cited. An input's value is in its own record."""
-    events = (event for event, _ in chain.events)
-    in_steps = dropwhile(lambda event: not isinstance(event, StepStarted), events)
-    cited = {event.source for event in in_steps if isinstance(event, Cited)}
-    cited |= {
-        c for step in chain.record.steps.values() if step.finished for c in step.finished.cites
-    }
-    return sorted(source for source in cited if split_id(source)[0] != chain.record.run_id)
 
 
 def audit_archive(
@@ -180,7 +168,7 @@ def _fetch(bucket: Bucket, tenant: str, name: str) -> tuple[RunBundle, set[Ref]]
     with reaching(bucket):
         index, batch, run_id = find(bucket, tenant, name)
         take(checked_contents(index, batch), run_id)
-        for cited in {split_id(source)[0] for source in _cited_elsewhere(chains[0])}:
+        for cited in {split_id(source)[0] for source in cited_elsewhere(chains[0])}:
             if other := batch_with(index, cited, index.length()):
                 take(checked_contents(index, other), cited)
     return RunBundle(tuple(chains), payloads), set(refs_of(chains)) - payloads.keys()

@@ -64,6 +64,16 @@ class Erasure:
 
 
 @frozen
+class LeftRun:
+    """A run that an erasure was asked for, and left whole."""
+
+    run_id: str
+    is_open: bool
+    held_by: tuple[str, ...]
+    """The open runs that cite it or have read its items, and its replays that are running."""
+
+
+@frozen
 class ErasureReport:
     runs: tuple[str, ...]
     """The runs and replays that this erased: the store's, oldest first, then the archive's."""
@@ -77,6 +87,13 @@ class ErasureReport:
     """Runs that were passed over because they are open, being replayed or cited by an open run."""
     archives: tuple[str, ...] = ()
     """The archives that still have copies of the chosen runs, or may have and can't be read."""
+    left: tuple[LeftRun, ...] = ()
+    """Oldest first. Erase again once they, and the runs that hold them, have ended."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether no run that was asked for is left, in the store or in an archive."""
+        return not (self.left or self.archives)
 
 
 def combined(reports: Sequence[ErasureReport]) -> ErasureReport:
@@ -87,6 +104,7 @@ def combined(reports: Sequence[ErasureReport]) -> ErasureReport:
         bytes=sum(report.bytes for report in reports),
         shared=sum(report.shared for report in reports),
         left_open=sum(report.left_open for report in reports),
+        left=tuple(run for report in reports for run in report.left),
     )
 
 

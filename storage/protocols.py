@@ -369,6 +369,9 @@ class Keys(Protocol):
     def holders(self, keys: Collection[tuple[str, str]]) -> Mapping[tuple[str, str], Holder]:
         """By tenant and hash, as of the last commit, which needn't be synced."""
 
+    def reusers(self, tenant: str, key: str) -> tuple[str, ...]:
+        """`reusers_of` the key's events. It is asked only before a person is, so it may scan."""
+
     def is_erased(self, tenant: str, run_id: str) -> bool:
         """Whether an erasure or a drop has taken the run."""
 

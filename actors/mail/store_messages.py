@@ -113,6 +113,7 @@ class FindKey:
     reply: Reply[once.Lookup | None]
     unlike: once.Holder | None = None
     """If given, the reply is `None`, and waits while that row stands and its run is running."""
+    for_undo: bool = False
 
 
 @frozen

@@ -368,7 +368,7 @@ class Planner:
         now_us = self._settings.now_us()
         fold = Fold(request.tenant, request.run_id, request.started, began_us or now_us)
         self._outbox.offer(fold.key, request.payloads)
-        self._outbox.happened(fold.key, fold.started, fold.at_us)
+        self._outbox.happened(fold, fold.started, fold.at_us)
         return self._own(fold, plan, now_us)
 
     def _own(self, fold: Fold, plan: Plan | None, now_us: int, backed_up: int = 0) -> OwnedRun:

@@ -15,6 +15,7 @@ from affidavit.contracts.once.changes import (
 )
 from affidavit.contracts.once.table import DENIER, Lookup, Next, next_for, why_denied
 from affidavit.contracts.payloads import Payload
+from affidavit.contracts.phrases import listed
 from affidavit.contracts.record import events as e
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.secrets.details import detail_of
@@ -49,7 +50,7 @@ def claim(log: RunLog, message: m.ProposeCall, key: str, *, needs_approval: bool
         event = e.KeyClaimed(key, call.id, call.step, once.arguments, needs_approval, visibility)
     log.emit(event)
     found: Reply[Lookup | None] = Reply()
-    log.outbox.recorder.append(sm.FindKey(fold.tenant, key, found))
+    log.outbox.recorder.append(sm.FindKey(fold.tenant, key, found, for_undo=event.undoing))
     log.outbox.stalls.note(fold.key, found)
     message.reply.send(m.Claimed(event, fold.seq, found))
 
@@ -88,7 +89,7 @@ def act_on(log: RunLog, answer: m.KeyFound, undoing: m.Undoing | None) -> m.Prop
             log.ask(RequestKind.ONCE, call.step, call, why=why, key=claim.key)
             message.reply.send(m.Parked())
         case Next.ASK:
-            why = "another run has reused the result of its write"
+            why = f"{_reuser(answer.found)} has reused the result of its write"
             log.ask(RequestKind.UNDO, call.step, call, why=why, key=claim.key)
             message.reply.send(m.Parked())
         case Next.REFUSE:
@@ -100,6 +101,13 @@ def act_on(log: RunLog, answer: m.KeyFound, undoing: m.Undoing | None) -> m.Prop
                 )
             )
     return None
+
+
+def _reuser(found: Lookup) -> str:
+    if not found.holder.reused:
+        return "another flow of this run"
+    # There is no name if its events have been dropped for an archive.
+    return f"another run ({listed(found.reusers, most=3)})" if found.reusers else "another run"
 
 
 def _reused(log: RunLog, answer: m.KeyFound, result: Payload) -> e.CallState:

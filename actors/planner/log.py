@@ -110,10 +110,11 @@ class Outbox:
         self.recorder.append(m.OfferPayloads(key, payloads))
         self._held += 1
 
-    def happened(self, key: RunKey, event: Event, at_us: int) -> None:
+    def happened(self, fold: Fold, event: Event, at_us: int) -> None:
+        key = fold.key
         self.recorder.append(m.NewEvent(key, event, at_us))
         self._held += type(event) in _ROUTINE
-        self.instruments.happened(key[0], key[1], event, at_us)
+        self.instruments.happened(key[0], key[1], event, at_us, fold.calls)
 
     def stop_holding(self) -> None:
         self._held, self._timer_is_set = 0, False
@@ -218,7 +219,7 @@ class RunLog:
             stalled, self._stalled_us = e.RunStalled(self._stalled_us), 0
             self.emit(stalled, at_us)
         fold.apply(event, at_us)
-        self.outbox.happened(fold.key, event, at_us)
+        self.outbox.happened(fold, event, at_us)
         if fold.unclosed:
             self._withdraw_after(event)
         if fold.claims:
@@ -259,7 +260,7 @@ class RunLog:
             if isinstance(event, e.RunPaused) and event.due_us is not None:
                 event = evolve(event, due_us=max(event.due_us, now_us))
             self.fold.apply(event, now_us)
-            self.outbox.happened(self.fold.key, event, now_us)
+            self.outbox.happened(self.fold, event, now_us)
 
     def note(self, notices: Iterable[m.StepEvent | e.CallUnanswered]) -> None:
         """Emit those that are not on record yet, since a later pass would repeat them."""

@@ -35,6 +35,7 @@ from affidavit.contracts.plans.schedule import Graph, StepWork, Work, graph_of
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import enclosing_calls
 from affidavit.contracts.record.chain import fold_run
+from affidavit.contracts.record.fold import Fold
 from affidavit.contracts.record.ledger import Shortfall
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.upgrades.old_writes import has_new_old_writes
@@ -58,7 +59,7 @@ class _Draft(Outbox):
     def offer(self, key: RunKey, payloads: tuple[Payload, ...]) -> None:
         self.payloads.update((payload.ref, payload) for payload in payloads)
 
-    def happened(self, key: RunKey, event: e.Event, at_us: int) -> None:
+    def happened(self, fold: Fold, event: e.Event, at_us: int) -> None:
         self.events.append(event)
 
     def of(self, kind: type[E]) -> Iterator[E]:

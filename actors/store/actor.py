@@ -456,7 +456,7 @@ class StoreActor:
     async def _find_key(self, asked: sm.FindKey) -> None:
         await self._settle(sync=False)
         with self._refusals_to(asked.reply):
-            found = await self._call(partial(self._look_up_key, asked.tenant, asked.key))
+            found = await self._call(partial(self._look_up_key, asked))
             if asked.unlike is None:
                 asked.reply.send(found)
             elif found.live and found.holder == asked.unlike:
@@ -464,11 +464,13 @@ class StoreActor:
             else:
                 asked.reply.send(None)
 
-    def _look_up_key(self, tenant: str, key: str) -> Lookup:
+    def _look_up_key(self, asked: sm.FindKey) -> Lookup:
+        tenant, key = asked.tenant, asked.key
         holder = self._store.holders([(tenant, key)])[tenant, key]
         erased = holder.result is not None and self._store.is_erased(tenant, holder.writer)
         live = (tenant, holder.run_id) in self._peers.live
-        return Lookup(holder, live, erased, self._store.is_restored(tenant))
+        reusers = self._store.reusers(tenant, key) if asked.for_undo and holder.reused else ()
+        return Lookup(holder, live, erased, self._store.is_restored(tenant), reusers)
 
     async def _wake_parked_on_keys(self) -> None:
         changed, self._key_waiters.changed = self._key_waiters.changed, set()

@@ -222,7 +222,9 @@ def wrong_loop(error: BaseException) -> Refusal | None:
             return Refusal(
                 "backend.mismatch",
                 f"The flow's code needs {needed}, and it is running on {running}. Give "
-                f'--backend {needed} or backend="{needed}", or open the runtime under {needed}.',
+                f'--backend {needed} or backend="{needed}", or open the runtime under {needed}. '
+                "In pytest, override the fixture affidavit_backend, or for an async test "
+                "anyio_backend.",
             )
         members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
         linked = (each.__cause__ or each.__context__, *members)

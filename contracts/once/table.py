@@ -4,13 +4,14 @@ The first claim of a free key takes it, and only its holder can change it after 
 can be made again after any crash, and a run that finds itself the holder stays so until it says.
 """
 
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from attrs import evolve, frozen
 
 from affidavit.contracts.payloads import Ref
 from affidavit.contracts.record.calls import enclosing_calls
-from affidavit.contracts.record.events import Call, KeyChanged, KeyClaimed
+from affidavit.contracts.record.events import Call, Event, KeyChanged, KeyClaimed
 from affidavit.contracts.vocabulary import KeyState, Visibility
 
 KEY_KINDS = frozenset({KeyClaimed.kind, KeyChanged.kind})
@@ -56,6 +57,8 @@ class Lookup:
     """The run that made the write was erased or dropped."""
     restored: bool = False
     """The store is a backup, which may lack keys that the original took since."""
+    reusers: tuple[str, ...] = ()
+    """The other runs that were given the result. Looked up only for an undo."""
 
 
 def key_after(row: Holder, run_id: str, event: KeyClaimed | KeyChanged) -> Holder:
@@ -90,6 +93,18 @@ def key_after(row: Holder, run_id: str, event: KeyClaimed | KeyChanged) -> Holde
     if row.state == KeyState.HAPPENED and run_id != row.writer and not _objection(row, event):
         return evolve(row, reused=True)
     return row
+
+
+def reusers_of(events: Iterable[tuple[str, Event]]) -> tuple[str, ...]:
+    """The other runs that were given the present write's result, from one key's events by run."""
+    row, found = Holder(), dict[str, None]()
+    for run_id, event in events:
+        assert isinstance(event, KeyClaimed | KeyChanged)
+        if key_after(evolve(row, reused=False), run_id, event).reused:
+            found[run_id] = None
+        if not (row := key_after(row, run_id, event)).reused:
+            found.clear()
+    return tuple(found)
 
 
 class Next(Enum):

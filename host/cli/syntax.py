@@ -620,7 +620,7 @@ def observe() -> None:
 def erase() -> None:
     """Erase the payloads of sealed runs, for good. Their events stay.
 
-    It exits 1 if an archive still has copies of them.
+    It exits 1 if it had to leave some, or an archive still has copies.
     """
 
 

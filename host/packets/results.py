@@ -41,6 +41,8 @@ class PacketContents:
     exported_at: datetime
     signer: str | None
     """The id of the key that the packet names. Only verifying with that key proves it."""
+    lacks: tuple[str, ...] = ()
+    """What a replay needs and the packet doesn't hold. With any, that is `non_certifiable`."""
 
 
 @frozen(kw_only=True)

@@ -19,6 +19,7 @@ from affidavit.packets.layout import (
     write_index,
     write_json,
 )
+from affidavit.packets.omissions import lacking_for_replay
 from affidavit.packets.results import PacketContents
 from affidavit.packets.signatures import Signer, statement_of, write_envelope
 
@@ -66,4 +67,5 @@ def contents_of(index: Index, bundle: RunBundle) -> PacketContents:
         head=index.head,
         exported_at=moment(index.exported_at_us),
         signer=index.signer,
+        lacks=tuple(lacking_for_replay(bundle.chains[0], index.payloads)),
     )

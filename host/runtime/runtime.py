@@ -743,6 +743,7 @@ class Runtime:
         """Write a run, its replays and its judgments to a new file, signed if `key` is given.
 
         The store is audited first. Even if this is cancelled, the file is whole or not there.
+        The report's `contents.lacks` names whatever keeps the packet from being replayed.
         """
         return await exports.export(self._system, self._reader(tenant), run_id, path, key)
 
@@ -779,8 +780,8 @@ class Runtime:
 
         Or erase those of the runs that have all of `labels`. Their replays go with them. Events
         stay, labels among them, as does whatever a run that is kept needs. With `archive` they are
-        erased there too, dropped runs included. The report's `archives` names any that still have
-        copies.
+        erased there too, dropped runs included. Unless the report is `complete`, erase again: its
+        `left` has the runs that were spared, and its `archives` any that still have copies.
 
         This can't be undone. Cancelling the await doesn't stop it in the store, but may leave the
         archive for a second try.

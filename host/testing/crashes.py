@@ -1,8 +1,11 @@
 """Crashing a flow at every call boundary, and checking that it recovers each time."""
 
 import copy
+import shutil
+import time
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -10,6 +13,7 @@ import anyio
 from attrs import frozen
 
 import affidavit as af
+from affidavit.contracts.limits import microseconds
 from affidavit.contracts.names import step_name
 from affidavit.contracts.refusals import Refusal
 from affidavit.contracts.results import Request, Run
@@ -19,6 +23,8 @@ from affidavit.testing.crash_injection import CrashInjector, CrashPoint
 
 _WHO = "crash-check"
 _THREAD_SECONDS = 30.0
+_MOST_DEADLINES = 100
+"""In one run. A flow may wait again after every timeout, for ever."""
 _DENIABLE = (RequestKind.APPROVAL, RequestKind.REPEAT, RequestKind.ESCALATION, RequestKind.UNDO)
 
 
@@ -77,9 +83,12 @@ async def check_recovery(
     Its tools really execute, many times, so give them fakes. `reset` empties those before each run,
     and `world` reads them after it. A function given as `flow` is called anew after each crash, so
     that what the flow holds in memory is lost. `answer` gives a person's answer to an approval, a
-    repeat, an undo or a question, and a signal's value; by default every call is approved. With
-    `resolve`, a write may need a person, who says truthfully what became of it. With `session`,
-    each run has a new session whose name begins so. `options` are those of `open_runtime`.
+    repeat, an undo or a question, and a signal's value, or raises `TimeoutError` to give none. By
+    default every call is approved. When nothing else is left, the clock skips to the next deadline.
+    With `resolve`, a write may need a person, who says truthfully what became of it.
+
+    Each run has a store of its own. `options` are those of `open_runtime`, and if `store` is among
+    them, each run starts from a copy of that folder.
     """
     __tracebackhide__ = True
     scenario = _Scenario(
@@ -94,28 +103,48 @@ async def check_recovery(
     )
     with TemporaryDirectory(prefix="affidavit-crashes-") as folder:
         async with AsyncExitStack() as process:
-            host = _Host(scenario, process, {"store": folder, **options})
+            host = _Host(scenario, process, Path(folder), options)
             report = await host.crash_everywhere(expect)
     if any(crash.problems for crash in report.crashes):
         raise AssertionError(str(report))
     return report
 
 
+class _Clock:
+    """The system's time, which a trial can move."""
+
+    def __init__(self) -> None:
+        self._ahead_us = 0
+
+    def now_us(self) -> int:
+        return time.time_ns() // 1000 + self._ahead_us
+
+    def set(self, at_us: int) -> None:
+        self._ahead_us += at_us - self.now_us()
+
+    def reset(self) -> None:
+        self._ahead_us = 0
+
+
 class _Host:
-    """Runs the trials. The runtime that recovers from one crash suffers the next, to save time."""
+    """Runs the trials, each on a new copy of one store, since keys and quotas outlast a run."""
 
     def __init__(
-        self, scenario: _Scenario, process: AsyncExitStack, options: dict[str, Any]
+        self, scenario: _Scenario, process: AsyncExitStack, folder: Path, options: dict[str, Any]
     ) -> None:
         # Not at the top: pytest imports this package at every start, and a disk brings DuckDB.
         from affidavit.testing.crashing_disk import CrashingDisk
 
         self._scenario, self._injector, self._process = scenario, CrashInjector(), process
+        self._clock, self._store = _Clock(), folder / "trial"
+        self._original = _original(options.get("store"), folder)
         self._options: dict[str, Any] = {
             "divergence_seconds": 2.0,
             # A fake's write can't land late: the next runtime opens only once it has ended.
             "settle_seconds": 0.0,
             **options,
+            "store": self._store,
+            "_now_us": self._clock.now_us,
             "_disk": CrashingDisk(self._injector),
             "_run_tool": self._injector.run_tool,
         }
@@ -124,7 +153,10 @@ class _Host:
         self._signalled: set[str] = set()
 
     async def crash_everywhere(self, expect: Status | str) -> CrashReport:
-        await self._restart()
+        if not af.store_exists(self._original):
+            # Copying an empty store is quicker than making one.
+            async with af.open_runtime(self._original):
+                pass
         run = await self._trial(None)
         if run.status != expect:
             raise AssertionError(
@@ -163,20 +195,28 @@ class _Host:
             "world": copy.deepcopy(self._scenario.world()),
         }
 
-    async def _restart(self) -> None:
+    async def _stop(self) -> None:
         await self._process.aclose()
         # A thread can't be killed, and holds its run until it ends.
         with anyio.move_on_after(_THREAD_SECONDS):
             while not all(execution.ended for execution in self._injector.writes.executions):
                 await anyio.sleep(0.01)
         self._injector.dead = False
+
+    async def _start(self) -> None:
         self._runtime = await self._process.enter_async_context(af.open_runtime(**self._options))
 
     async def _trial(self, target: CrashPoint | None) -> Run:
         self._trials += 1
-        self._resolved = []
+        await self._stop()
+        if self._store.exists():
+            shutil.rmtree(self._store)
+        shutil.copytree(self._original, self._store)
+        self._resolved, self._signalled = [], set()
+        self._clock.reset()
         self._scenario.reset()
         self._injector.begin_run(target)
+        await self._start()
         run_id = f"crash-check-{self._trials}"
         try:
             run = await self._drive(run_id)
@@ -185,16 +225,26 @@ class _Host:
         except Refusal:
             if not self._injector.dead:
                 raise
-        await self._restart()
+        crashed_us = self._clock.now_us()
+        await self._stop()
+        await self._start()
+        self._clock.set(crashed_us)  # Or a slow restart would use up a short timeout.
         return await self._drive(run_id)
 
     async def _drive(self, run_id: str) -> Run:
         flow, inputs = self._scenario.flow(), self._scenario.inputs
-        session = self._scenario.session and f"{self._scenario.session}-{self._trials}"
+        session, deadlines = self._scenario.session, 0
         while True:
             run = await self._runtime.run(flow, inputs, run_id=run_id, session=session)
-            if not any([await self._respond(run_id, request) for request in run.waiting_on]):
+            responded = False
+            for request in run.waiting_on:
+                with suppress(TimeoutError):  # From `answer`: no one answers this.
+                    responded |= await self._respond(run_id, request)
+            if responded:
+                continue
+            if run.due_at is None or (deadlines := deadlines + 1) > _MOST_DEADLINES:
                 return run
+            self._clock.set(max(self._clock.now_us(), microseconds("due_at", run.due_at)))
 
     async def _respond(self, run_id: str, request: Request) -> bool:
         runtime, answer = self._runtime, self._scenario.answer
@@ -236,6 +286,17 @@ class _Host:
         )
         self._resolved.append(str(request.tool))
         return True
+
+
+def _original(store: Any, folder: Path) -> Path:
+    """The store that every trial starts from."""
+    from affidavit.storage.addresses import place_of
+
+    if store is None:
+        return folder / "empty"
+    if not isinstance(place := place_of(store), Path):
+        raise Refusal("option.invalid", "A crash test needs a folder as store=, or no store=.")
+    return place
 
 
 def _differences(wanted: dict[str, Any], found: dict[str, Any]) -> list[str]:

@@ -6,7 +6,6 @@ Every run of pytest imports it, so it loads the runtime only when a fixture is u
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,13 +35,9 @@ class _Default(str):
     """A backend that no one chose, so a fixture that is given a flow may take another."""
 
 
-_ON_DEFAULT = pytest.StashKey[object]()
-"""The test's `affidavit_sync_runtime`, if neither that nor its backend is overridden."""
-
-
 @pytest.fixture
 def affidavit_backend() -> str:
-    """The event loop under the blocking fixtures: "trio", or what a fixture's flow points to.
+    """The event loop under the blocking fixtures: by default, what each flow points to.
 
     Override it to return "asyncio" or "trio", and all of them use that.
     """
@@ -64,26 +59,23 @@ async def affidavit_runtime(anyio_backend: Any, affidavit_store: Path) -> AsyncI
 
 @pytest.fixture
 def affidavit_sync_runtime(
-    affidavit_backend: str, affidavit_store: Path, request: pytest.FixtureRequest
+    affidavit_backend: str, affidavit_store: Path
 ) -> Iterator[af.SyncRuntime]:
     """An af.SyncRuntime on a temporary store."""
-    with af.open_sync_runtime(affidavit_store, backend=affidavit_backend) as runtime:
-        if isinstance(affidavit_backend, _Default):
-            request.node.stash[_ON_DEFAULT] = runtime
+    from affidavit.testing.flow_loops import open_on_either_loop
+
+    with (
+        open_on_either_loop(affidavit_store)
+        if isinstance(affidavit_backend, _Default)
+        else af.open_sync_runtime(affidavit_store, backend=affidavit_backend)
+    ) as runtime:
         yield runtime
 
 
 @pytest.fixture
-def affidavit_simulate(
-    affidavit_sync_runtime: af.SyncRuntime, affidavit_store: Path, request: pytest.FixtureRequest
-) -> Callable[..., af.Trace]:
+def affidavit_simulate(affidavit_sync_runtime: af.SyncRuntime) -> Callable[..., af.Trace]:
     """`(flow, inputs, simulators)`: the trace of a dry run, in which no tool executes."""
-
-    def runtime_for(flow: af.Flow) -> AbstractContextManager[af.SyncRuntime]:
-        on_default = request.node.stash.get(_ON_DEFAULT, None) is affidavit_sync_runtime
-        if on_default and default_backend(flow) == "asyncio":
-            return af.open_sync_runtime(affidavit_store, backend="asyncio")
-        return nullcontext(affidavit_sync_runtime)
+    runtime = affidavit_sync_runtime
 
     def simulate(
         flow: af.Flow,
@@ -91,9 +83,8 @@ def affidavit_simulate(
         simulators: Mapping[Any, Any] | None = None,
         session: str | None = None,
     ) -> af.Trace:
-        with runtime_for(flow) as runtime:
-            run = runtime.run(flow, inputs, session=session, mode="dry-run", simulators=simulators)
-            return evolve(runtime.trace(run.id), run=run)
+        run = runtime.run(flow, inputs, session=session, mode="dry-run", simulators=simulators)
+        return evolve(runtime.trace(run.id), run=run)
 
     return simulate
 
@@ -138,10 +129,21 @@ def affidavit_crashes(affidavit_backend: str) -> Callable[..., CrashReport]:
         __tracebackhide__ = True
         backend = affidavit_backend
         if isinstance(backend, _Default):
-            backend = default_backend_of_factory(flow) if callable(flow) else default_backend(flow)
+            backend = _backend_of_factory(flow) if callable(flow) else default_backend(flow)
         return _checked(partial(check_recovery, flow, *args, **options), backend)
 
     return crashes
+
+
+def _backend_of_factory(make_flow: Callable[[], af.Flow]) -> str:
+    """Only the flow shows that it lists a `Governance`. Making one may itself need a loop."""
+
+    async def of_its_flow() -> str:
+        return default_backend(make_flow())
+
+    if default_backend_of_factory(make_flow) == "asyncio":
+        return "asyncio"
+    return _checked(of_its_flow, "trio")
 
 
 def _checked(check: Callable[[], Awaitable[R]], backend: str) -> R:

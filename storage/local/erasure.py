@@ -4,11 +4,12 @@ DuckDB's `DELETE` neither scrubs nor frees. The file `erasing` names the tenant 
 draft is begun until its payload store has been swept, so that the next open finishes the work.
 
 The plan is in temporary tables, since a tenant may outgrow memory. `erasing_runs` has each run and
-whether it is chosen, `erasing_rows` the rows of `payloads` that go, and `erasing_refs` those of
-them that an event refers to, which get tombstones. `erasing_signals` has the signals that were sent
-to sessions, and whether each is over or is discarded now.
+whether it was asked for and is chosen, `erasing_rows` the rows of `payloads` that go, and
+`erasing_refs` those of them that an event refers to, which get tombstones. `erasing_signals` has
+the signals that were sent to sessions, and whether each is over or is discarded now.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import assert_never
@@ -29,6 +30,7 @@ from affidavit.storage.maintenance import (
     ErasureReport,
     ErasureScope,
     EveryRun,
+    LeftRun,
     OneRun,
     OneSession,
     SealedBefore,
@@ -65,7 +67,7 @@ _SPARE = """
 
 _RUNS = f"""
     CREATE TEMP TABLE erasing_runs AS
-    SELECT *, false AS chosen,
+    SELECT *, false AS asked, false AS chosen,
         run_id IN (SELECT run_id FROM ({erasures.ERASED_RUNS}) WHERE tenant = $tenant) AS erased,
         run_id IN (SELECT unnest($running::VARCHAR[])) AS busy
     FROM (
@@ -145,6 +147,15 @@ _FIGURES = """
         )
 """
 
+_LEFT = """
+    SELECT run_id, sealed_us IS NULL, coalesce(replays, []) FROM erasing_runs LEFT JOIN (
+        SELECT source AS run_id, list(run_id) AS replays FROM erasing_runs
+        WHERE busy GROUP BY source
+    ) USING (run_id)
+    WHERE asked AND NOT chosen AND NOT erased AND ($open_too OR sealed_us IS NOT NULL)
+    ORDER BY position
+"""
+
 _FIRST = """
     SELECT min(position) FROM (
         SELECT position FROM erasing_runs WHERE chosen
@@ -158,9 +169,13 @@ CHOSEN = "SELECT run_id FROM erasing_runs WHERE chosen"
 _CHOSEN_ANEW = f"{CHOSEN} AND NOT erased"
 
 
-def needed_by_open_runs(connection: Connection, tenant: str) -> list[str]:
-    cited = events.cited_by_open_runs(connection, tenant)
-    return cited + sessions.read_by_open_runs(connection, tenant)
+def needed_by_open_runs(connection: Connection, tenant: str) -> dict[str, set[str]]:
+    """Each such run, with the open runs that need it."""
+    holders = defaultdict(set)
+    for pairs in (events.cited_by_open_runs, sessions.read_by_open_runs):
+        for run_id, holder in pairs(connection, tenant):
+            holders[run_id].add(holder)
+    return holders
 
 
 @contextmanager
@@ -176,8 +191,8 @@ def planned(
     The report's `archives` are all that may have copies. Only a look at them can tell which do.
     """
     try:
-        busy = [*running, *needed_by_open_runs(connection, tenant)]
-        connection.execute(_RUNS, {"tenant": tenant, "running": busy})
+        needed = needed_by_open_runs(connection, tenant)
+        connection.execute(_RUNS, {"tenant": tenant, "running": [*running, *needed]})
         _keep_for_notices(connection, tenant, backlog)
         left_open = _mark(connection, tenant, scope)
         values = {"tenant": tenant, "all": isinstance(scope, EveryRun)}
@@ -191,9 +206,8 @@ def planned(
         anew = "true" if isinstance(scope, Archived) else "NOT erased"
         query = f"SELECT run_id FROM erasing_runs WHERE chosen AND {anew} ORDER BY position"
         runs = tuple(run_id for (run_id,) in connection.execute(query).fetchall())
-        yield ErasureReport(
-            runs, payloads, size, shared, left_open, _archives(connection, tenant, scope)
-        )
+        archives, left = _archives(connection, tenant, scope), _left(connection, scope, needed)
+        yield ErasureReport(runs, payloads, size, shared, left_open, archives, left)
     finally:
         for table in ("runs", "signals", "wanted", "rows", "refs"):
             connection.execute(f"DROP TABLE IF EXISTS temp.erasing_{table}")
@@ -232,16 +246,27 @@ def _mark(connection: Connection, tenant: str, scope: ErasureScope | Archived) -
             meant, values = "source IS NULL", []
         case _:
             assert_never(scope)
-    over = "(sealed_us IS NOT NULL AND NOT busy)"
-    connection.execute(f"UPDATE erasing_runs SET chosen = true WHERE {meant} AND {over}", values)
+    marks = "asked = true, chosen = sealed_us IS NOT NULL AND NOT busy"
+    connection.execute(f"UPDATE erasing_runs SET {marks} WHERE {meant}", values)
     # A replay that was interrupted is never resumed, so it goes too.
     connection.execute("""
         UPDATE erasing_runs SET chosen = true
         WHERE source IN (SELECT run_id FROM erasing_runs WHERE chosen)
     """)
-    query = f"SELECT count(*) FROM erasing_runs WHERE {meant} AND NOT {over}"
-    [(left_open,)] = connection.execute(query, values).fetchall()
+    query = "SELECT count(*) FROM erasing_runs WHERE asked AND NOT chosen AND NOT erased"
+    [(left_open,)] = connection.execute(query).fetchall()
     return int(left_open)
+
+
+def _left(
+    connection: Connection, scope: ErasureScope | Archived, needed: dict[str, set[str]]
+) -> tuple[LeftRun, ...]:
+    """An open run was not sealed before any time, however long ago it began."""
+    rows = connection.execute(_LEFT, {"open_too": not isinstance(scope, SealedBefore)}).fetchall()
+    return tuple(
+        LeftRun(run_id, is_open, tuple(sorted({*needed.get(run_id, ()), *replays} - {run_id})))
+        for run_id, is_open, replays in rows
+    )
 
 
 def _mark_archived(connection: Connection, tenant: str, scope: Archived) -> int:

@@ -50,6 +50,7 @@ from affidavit.storage.local.tables import (
     spending,
     summaries,
 )
+from affidavit.storage.local.tables import keys as key_rows
 from affidavit.storage.local.tables import payloads as payload_rows
 from affidavit.storage.local.tables.keys import TailKeys
 from affidavit.storage.maintenance import (
@@ -277,6 +278,10 @@ class FolderStore(IndexQueries):
     def is_restored(self, tenant: str) -> bool:
         head = self._committer.head
         return head is not None and head.is_in_doubt(tenant)
+
+    def reusers(self, tenant: str, key: str) -> tuple[str, ...]:
+        with self._reading():
+            return key_rows.reusers(self._connection, tenant, key)
 
     def is_erased(self, tenant: str, run_id: str) -> bool:
         with failures.refusing(self._folder.path, failures.query_refusal):

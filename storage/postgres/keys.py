@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from attrs import astuple
 
-from affidavit.contracts.once.table import Holder, key_after
+from affidavit.contracts.once.table import Holder, key_after, reusers_of
 from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.events import KeyChanged, KeyClaimed
 from affidavit.contracts.refusals import Refusal
@@ -66,6 +66,15 @@ class KeyQueries:
             if count > _MOST_FOLDED:
                 self._link.rows(_SAVE, *key, position, holder_text(found[key]))
         return found
+
+    def reusers(self, tenant: str, key: str) -> tuple[str, ...]:
+        query = """
+            SELECT run_id, kind, body FROM affidavit.key_events
+            WHERE tenant = $1 AND key = $2 AND body <> '' ORDER BY position
+        """
+        rows = self._link.rows(query, tenant, key)
+        entries = (Entry(tenant, run_id, 0, 0, kind, body, "") for run_id, kind, body in rows)
+        return reusers_of((entry.run_id, read_event(entry)) for entry in entries)
 
     def is_erased(self, tenant: str, run_id: str) -> bool:
         query = "SELECT 1 FROM affidavit.erased_runs WHERE tenant = $1 AND run_id = $2"

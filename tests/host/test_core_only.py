@@ -102,4 +102,4 @@ def test_with_the_core_alone_the_commands_work_and_each_missing_extra_is_named(
     for extra, (code, message, is_import_error) in refusals.items():
         assert extra in PROJECT["optional-dependencies"]
         assert (code, is_import_error) == ("extra.missing", True)
-        assert f"pip install './affidavit[{extra}]'" in message
+        assert f"[{extra}]" in message.partition("`pip install ")[2]

@@ -59,8 +59,11 @@ def _sample(tool: Tool) -> Any:
     try:
         sample = sample_of(tool.function.returns)
     except Exception as error:
-        advice = f"Give tool {tool.spec.name!r} a simulator: its type has no plain value"
-        raise ToolError(f"{advice} ({error}).") from None
+        name = tool.spec.name
+        raise ToolError(
+            f"Give tool {name!r} a simulator: its type has no plain value ({error}). "
+            f"Name it in simulators={{{name!r}: RESULT}}."
+        ) from None
     return [sample] if tool.streams else sample
 
 

@@ -1,41 +1,63 @@
 """`erase`, `archive`, `backup`, `confirm-restore`, `move` and `sql`, and their reports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 import click
 from rich.text import Text
 
 import affidavit as af
-from affidavit.cli.exits import Exit
+from affidavit.cli.exits import exit_if
 from affidavit.cli.invocation import Invocation, Outcome
 from affidavit.cli.terminal import line, spaced, table
-from affidavit.contracts.phrases import counted, exact
+from affidavit.contracts.phrases import counted, exact, listed
 from affidavit.contracts.values.codec import readable
 from affidavit.storage.maintenance import (
     ArchiveReport,
     BackupReport,
     ErasureReport,
+    LeftRun,
     MoveReport,
     QueryResult,
 )
+
+_RUNS_SHOWN = 10
 
 
 def erasure_view(report: ErasureReport) -> Iterator[Text]:
     if report.runs or report.bytes:
         counts = {"run": len(report.runs), "payload": report.payloads, "byte": report.bytes}
         sizes = " · ".join(counted(number, noun) for noun, number in counts.items())
-        yield spaced(Text("✓ erased", "bold green"), Text(sizes, "dim"))
+        done = Text("✓ erased", "bold green") if report.complete else Text("erased only", "yellow")
+        yield spaced(done, Text(sizes, "dim"))
+    elif report.left:
+        yield Text("Nothing was erased.")
     else:
         yield Text(f"There was nothing to erase{' here' if report.archives else ''}.")
     if report.shared:
         yield Text(f"  Kept {counted(report.shared, 'payload')} that other runs need.")
-    if report.left_open:
+    if report.left:
+        yield from _left_view(report.left)
+    elif report.left_open:
         yield Text(f"  Left {counted(report.left_open, 'open run')} alone.")
     for place in report.archives:
         yield spaced(Text("✗ not erased in the archive", "bold red"), line(place))
     if report.archives:
         yield Text("  To erase the copies there, run this again with --archive PLACE.")
+
+
+def _left_view(left: Sequence[LeftRun]) -> Iterator[Text]:
+    yield spaced(Text("✗ not erased", "bold red"), Text(counted(len(left), "run")))
+    for run in sorted(left, key=lambda run: not run.is_open)[:_RUNS_SHOWN]:
+        if run.is_open:
+            yield line(f"  {run.run_id} is open")
+        elif run.held_by:
+            yield line(f"  {run.run_id} is needed by {listed(run.held_by, most=3)}")
+        else:
+            yield line(f"  {run.run_id} was just ending")
+    if len(left) > _RUNS_SHOWN:
+        yield Text(f"  … and {len(left) - _RUNS_SHOWN:,} more, which --json lists")
+    yield Text("  Let the open runs end, or cancel them. Then erase again.")
 
 
 def archive_view(report: ArchiveReport, *, dropping: bool) -> Iterator[Text]:
@@ -103,7 +125,7 @@ async def erase(
                 by=by,
                 archive=archive,
             )
-    return Outcome(report, erasure_view(report), Exit.BAD if report.archives else Exit.SUCCESS)
+    return Outcome(report, erasure_view(report), exit_if(ok=report.complete))
 
 
 async def archive(

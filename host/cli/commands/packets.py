@@ -63,6 +63,11 @@ def _contents(contents: PacketContents) -> Iterator[Text]:
     }
     yield Text("  " + " · ".join(counted(n, noun) for noun, n in counts.items() if n), "dim")
     yield from (line(f"  ! {warning}", "yellow") for warning in contents.warnings)
+    if contents.lacks:
+        yield Text("  This packet can't be replayed, because it lacks:", "yellow")
+        yield from (line(f"    {what}", "yellow") for what in contents.lacks)
+        if not contents.erased:
+            yield Text("  Replay the run in its store, or in a copy from `affidavit backup`.")
 
 
 def _link(link: Link) -> Iterator[Text]:

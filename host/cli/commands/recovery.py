@@ -114,6 +114,11 @@ async def cancel(invocation: Invocation, run: str, by: str) -> Outcome:
         trace = await runtime.trace(run_id)
     if (status := _cancel_status(trace.run.status)) is Exit.BAD:
         invocation.terminal.note("The run had already ended, so it was not cancelled.")
+    elif status is Exit.OPEN and trace.run.due_at is not None and not trace.run.waiting_on:
+        invocation.terminal.note(
+            "The cancel is recorded, and the run has writes to undo. A host that has its flow in "
+            "flows= does that by itself, and ends it. Only with no such host, resume it."
+        )
     view = summary_view(trace, invocation.command_line)
     return Outcome(trace.run, view, status)
 

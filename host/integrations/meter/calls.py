@@ -102,7 +102,10 @@ class ModelCalls:
             return given.pop(self._attempt).identity(given)
 
         def simulate() -> NoReturn:
-            raise ToolError(f"A dry run has no reply to make up for {name!r}. Give it a simulator.")
+            raise ToolError(
+                f"A dry run has no reply to make up for {name!r}. Give it a simulator, as in "
+                f"simulators={{{name!r}: REPLY}}. A live run's trace shows such a result."
+            )
 
         make = inspect.Parameter
         # A rule that takes the arguments too is given a copy of them.

@@ -51,18 +51,19 @@ def secret_names(connection: Connection, tenant: str | None = None) -> list[str]
     return sorted(name for (name,) in connection.execute(query, [tenant]).fetchall() if name)
 
 
-def cited_by_open_runs(connection: Connection, tenant: str) -> list[str]:
-    """An open run rereads what it cites on each pass. Replays and samples don't count."""
+def cited_by_open_runs(connection: Connection, tenant: str) -> list[tuple[str, str]]:
+    """Each run with an open one that cites it, and so rereads it on each pass.
+
+    Replays and samples don't count.
+    """
     query = """
-        SELECT DISTINCT split_part(try(body ->> 'source'), '~', 1) FROM events
+        SELECT DISTINCT split_part(try(body ->> 'source'), '~', 1), run_id FROM events
         WHERE tenant = $tenant AND kind = 'artifact.cited' AND run_id NOT IN (
             SELECT run_id FROM events
             WHERE tenant = $tenant AND kind IN ('run.sealed', 'run.replays', 'run.samples')
         )
     """
-    return [
-        run_id for (run_id,) in connection.execute(query, {"tenant": tenant}).fetchall() if run_id
-    ]
+    return [row for row in connection.execute(query, {"tenant": tenant}).fetchall() if row[0]]
 
 
 def entries_of(

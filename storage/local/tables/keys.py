@@ -9,12 +9,12 @@ from typing import TypeAlias
 
 from attrs import astuple
 
-from affidavit.contracts.once.table import KEY_KINDS, Holder, key_after
-from affidavit.contracts.record.chain import read_event
+from affidavit.contracts.once.table import KEY_KINDS, Holder, key_after, reusers_of
+from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.events import KeyChanged, KeyClaimed
 from affidavit.contracts.refusals import Refusal
 from affidavit.storage.local.journal import JournalCommit
-from affidavit.storage.sql import Connection, append_rows
+from affidavit.storage.sql import Connection, append_rows, one_of
 
 Key: TypeAlias = tuple[str, str]
 """A tenant and a key's hash."""
@@ -68,6 +68,16 @@ def keep(connection: Connection, commits: Sequence[JournalCommit]) -> None:
             latest[key], rows[key, version + 1] = (version + 1, after), after
     new = [row_of(key, version, row) for (key, version), row in rows.items()]
     append_rows(connection, "once_keys", new)
+
+
+def reusers(connection: Connection, tenant: str, key: str) -> tuple[str, ...]:
+    query = f"""
+        SELECT {", ".join(Entry._fields)} FROM events
+        WHERE tenant = ? AND {one_of("kind", KEY_KINDS)} AND try(body ->> 'key') = ?
+        ORDER BY position
+    """
+    entries = map(Entry._make, connection.execute(query, [tenant, key]).fetchall())
+    return reusers_of((entry.run_id, read_event(entry)) for entry in entries)
 
 
 def unindexed(connection: Connection) -> list[tuple[str, str]]:

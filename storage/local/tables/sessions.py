@@ -27,8 +27,8 @@ SIGNALS = """
 """
 
 
-def read_by_open_runs(connection: Connection, tenant: str) -> list[str]:
-    """The runs whose items an open run has read, or may read again since it descends from one."""
+def read_by_open_runs(connection: Connection, tenant: str) -> list[tuple[str, str]]:
+    """Each run with an open one that has read its items, or descends from one that has."""
     query = f"""
         WITH RECURSIVE open AS (
             SELECT run_id FROM events WHERE tenant = $tenant AND kind = 'run.started'
@@ -38,20 +38,20 @@ def read_by_open_runs(connection: Connection, tenant: str) -> list[str]:
         ), parents AS MATERIALIZED (
             SELECT run_id, try(body ->> 'parent') AS parent FROM events
             WHERE tenant = $tenant AND kind = 'run.started'
-        ), readers(run_id) AS (
-            FROM open
+        ), readers(run_id, holder) AS (
+            SELECT run_id, run_id FROM open
             UNION
-            SELECT parent FROM parents JOIN readers USING (run_id) WHERE parent IS NOT NULL
+            SELECT parent, holder FROM parents JOIN readers USING (run_id) WHERE parent IS NOT NULL
         ), reads AS (
-            SELECT try(body ->> 'session') AS session,
+            SELECT holder, try(body ->> 'session') AS session,
                 unnest(try((body -> 'spans')::BIGINT[][])) AS span
-            FROM events
-            WHERE tenant = $tenant AND kind = 'session.read' AND run_id IN (FROM readers)
+            FROM events JOIN readers USING (run_id)
+            WHERE tenant = $tenant AND kind = 'session.read'
         )
-        SELECT DISTINCT run_id FROM ({SHARED_APPENDS}) JOIN reads USING (session)
+        SELECT DISTINCT run_id, holder FROM ({SHARED_APPENDS}) JOIN reads USING (session)
         WHERE tenant = $tenant AND number >= span[1] AND number < span[2]
     """
-    return [run_id for (run_id,) in connection.execute(query, {"tenant": tenant}).fetchall()]
+    return connection.execute(query, {"tenant": tenant}).fetchall()
 
 
 def removals_of(connection: Connection, tenant: str, runs: str) -> list[Mapping[str, object]]:

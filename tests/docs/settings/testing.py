@@ -1,10 +1,12 @@
 from pathlib import Path
 
+import pytest
+
 from tests.docs.running import around
 from tests.docs.shop import accepted
 
 
-@around("affidavit_simulate(")
+@around("affidavit_simulate(flow")
 async def _(page, block):
     await block()
     assert page.bank == []
@@ -17,3 +19,10 @@ async def _(page, block):
     await page.runtime.export(run.id, "tests/packets/refund.zip")
     await page.runtime.backup("runs-copy")
     await block()
+
+
+@around("affidavit_simulate(chat")
+async def _(page, block):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_API_KEY", "unused")
+        await block()

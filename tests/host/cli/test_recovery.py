@@ -168,3 +168,22 @@ def test_the_runs_that_are_due_are_listed_and_resumed_together(cli, shop, sent):
     printed = cli("resume-all", shop, "--json")
     codes = {run_id: refusal["code"] for run_id, refusal in printed.json.items()}
     assert (printed.status, codes, sent()) == (1, {"denied": "plan.changed"}, ["shop 500"])
+
+
+def test_a_cancel_that_leaves_writes_to_undo_says_who_undoes_them(cli):
+    Path("trip.py").write_text("""
+import affidavit as af
+
+release = af.tool(effect="write", name="release")(lambda: None)
+book = af.tool(effect="write", name="book", undo=release)(lambda: None)
+flow = af.Flow("trip")
+
+@flow.step(tools=[book])
+async def go(ctx: af.Context) -> None:
+    await ctx.call(book)
+    await ctx.receive("paid")
+""")
+    cli("run", "trip.py")
+    cancelled = cli("cancel", "last")
+    assert (cancelled.status, "has writes to undo. A host" in cancelled.err) == (4, True)
+    assert cli(*cancelled.command("resume"), "--json").json["status"] == "cancelled"

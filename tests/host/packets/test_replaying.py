@@ -108,5 +108,7 @@ async def test_a_replay_that_needs_another_run_blames_the_evidence(copy, out, ci
     async with af.open_packet(out) as (runtime, run_id):
         assert (await runtime.replay(run_id, flow)).verdict == verdict
         assert (await runtime.replay_all(flow)).verdict == verdict
+    lacks = af.verify_packet(out).contents.lacks
+    assert lacks == ("the artifacts of other runs that it cited: accepted~amount",) * cites
     outside = [link.id for link in af.verify_packet(out).walk if link.kind == "outside"]
     assert outside == ["accepted~amount"]

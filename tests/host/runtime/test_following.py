@@ -71,6 +71,14 @@ async def test_a_runs_life_is_logged_without_its_values(runtime, caplog):
     assert "Ada" not in caplog.text
 
 
+async def test_the_log_names_the_tool_of_an_unknown_outcome(runtime, caplog):
+    pay, flow = af.tool(effect="write", name="pay")(lambda: 1 / 0), af.Flow("paying")
+    flow.step(lambda: pay(), id="payment", tools=[pay])
+    run = await runtime.run(flow)
+    [call] = (await runtime.trace(run.id)).steps[0].calls
+    assert f"run {run.id}: call.unknown pay {call.id}" in caplog.messages
+
+
 def test_logging_is_silent_until_the_host_sets_it_up(store):
     script = (
         "import affidavit as af, sys; flow = af.Flow('f'); flow.step(lambda: 1 / 0, id='s');"

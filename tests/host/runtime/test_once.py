@@ -527,10 +527,24 @@ async def test_a_person_decides_on_undoing_what_another_run_has_reused(runtime, 
     await runtime.answer("one", False, by="ann")
     [request] = (await runtime.resume("one", shop.flow)).waiting_on
     assert (request.kind, undone) == ("undo", [])
+    assert request.objection == "another run (two) has reused the result of its write"
     await getattr(runtime, answer)("one", by="ann", request=request.id)
     assert (await runtime.resume("one", shop.flow)).status == "failed"
     await shop.run(runtime, "three")
     assert (undone, len(shop.sent)) == ((["A"], 2) if answer == "approve" else ([], 1))
+
+
+async def test_an_undo_names_only_the_runs_that_reused_its_own_write(runtime):
+    shop, _ = undoable()
+    for writer, reusers in (("one", ["a"]), ("two", ["b", "c"])):
+        await shop.run(runtime, writer, then="ask")
+        for reuser in reusers:
+            await shop.run(runtime, reuser)
+        await runtime.answer(writer, False, by="ann")
+        [request] = (await runtime.resume(writer, shop.flow)).waiting_on
+        assert f"({', '.join(reusers)})" in request.objection
+        await runtime.approve(writer, by="ann", request=request.id)
+        await runtime.resume(writer, shop.flow)
 
 
 async def test_a_fork_that_undoes_its_parents_write_frees_the_key(runtime):

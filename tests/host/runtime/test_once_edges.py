@@ -123,6 +123,7 @@ async def test_a_child_asks_before_it_undoes_what_its_parent_has_reused(runtime,
         assert (run.status, undone) == ("rejected", ["A"])
         return
     assert (kinds(run), undone) == (["undo"], [])
+    assert run.waiting_on[0].objection.startswith("another flow of this run")
     await runtime.deny(run.id, by="ann")
     assert ((await runtime.resume(run.id, flow)).status, undone) == ("accepted", [])
     assert (await runtime.replay(run.id, flow)).verdict == "acceptable"

@@ -65,7 +65,7 @@ def imported_before_pytester_takes_its_snapshot():
 
     import affidavit.offline
     import affidavit.runtime.sync
-    import affidavit.testing  # noqa: F401
+    import affidavit.testing.flow_loops  # noqa: F401
 
 
 def test_loading_the_plugin_loads_neither_the_runtime_nor_duckdb():
@@ -184,11 +184,42 @@ def test_simulated(affidavit_simulate, affidavit_sync_runtime):
     run = affidavit_simulate(gathering(), {}, {"echo": 1}).run
     assert affidavit_sync_runtime.get(run.id).outputs == {"both": [1, 2]}
 
+def test_run(affidavit_sync_runtime):
+    for runtime in (affidavit_sync_runtime, affidavit_sync_runtime.for_tenant("acme")):
+        run = runtime.wait(runtime.start(gathering()).id)
+        assert run.outputs == {"both": [1, 2]}
+        assert runtime.replay(run.id, flow=gathering()).verdict == "acceptable"
+
 def test_crashes(affidavit_crashes):
     affidavit_crashes(gathering())
     affidavit_crashes(gathering)
 """
-    run_tests(GATHERING + tests).assert_outcomes(passed=2)
+    run_tests(GATHERING + tests).assert_outcomes(passed=3)
+
+
+def test_a_factory_is_called_to_see_the_loop_and_other_flows_stay_on_trio(run_tests, pytester):
+    plain = """
+import affidavit as af
+
+flow = af.Flow("plain")
+
+@flow.step
+async def loop() -> str:
+    return __import__("sniffio").current_async_library()
+
+def factory():
+    return __import__("elsewhere").gathering()
+"""
+    tests = """
+import plain
+
+def test_factory(affidavit_crashes, affidavit_sync_runtime):
+    affidavit_crashes(plain.factory)
+    assert affidavit_sync_runtime.run(plain.factory()).status == "accepted"
+    assert affidavit_sync_runtime.run(plain.flow).outputs == {"loop": "trio"}
+"""
+    pytester.makepyfile(plain=plain, elsewhere="import affidavit as af" + GATHERING)
+    run_tests(tests).assert_outcomes(passed=1)
 
 
 def test_a_packet_replays_on_the_loop_that_it_records(run_tests):

@@ -1,6 +1,7 @@
 """What the crash check catches, and that it lets sound flows through."""
 
 import sys
+from contextlib import suppress
 from inspect import isclass, isfunction
 
 import anyio
@@ -144,3 +145,59 @@ async def test_the_person_approves_unless_answer_says_no(ledger, answer, amounts
     flow.step(lambda: [look(), pay()], id="payment", tools=[look, pay])
     await check_recovery(flow, reset=ledger.clear, answer=answer, expect=expect, resolve=True)
     assert ledger == amounts
+
+
+@pytest.mark.slow
+async def test_each_run_starts_from_the_same_keys_quotas_and_sessions(ledger, tmp_path):
+    flow = paying(ledger, idempotent=True, once_per=lambda cents: cents, reserve=af.Cost(usd=1))
+
+    @flow.step
+    async def chat(ctx: af.Context, payment: int) -> list:
+        return await ctx.session.items()
+
+    earlier = af.Flow("earlier")
+
+    @earlier.step
+    async def greet(ctx: af.Context) -> None:
+        await ctx.session.append("hello")
+
+    async with af.open_runtime(tmp_path) as runtime:
+        await runtime.set_quota(af.Quota("spend", usd=2), by="ann")
+        first = await runtime.run(earlier, session="s")
+    report = await check_recovery(flow, session="s", store=tmp_path)
+    assert report.undisturbed.outputs == {"payment": 5, "chat": ["hello"]}
+    async with af.open_runtime(tmp_path) as runtime:
+        assert [run.id for run in await runtime.runs()] == [first.id]
+    with pytest.raises(af.Refusal, match="needs a folder"):
+        await check_recovery(flow, store="postgresql://127.0.0.1/shop")
+
+
+@pytest.mark.slow
+async def test_a_wait_that_no_one_answers_times_out_and_its_undos_are_crashed(ledger):
+    def unpaid(request):
+        raise TimeoutError
+
+    release = af.tool(effect="write", name="release", idempotent=True)(lambda: ledger.clear())
+    flow = paying(ledger, idempotent=True, undo=release)
+
+    @flow.step
+    async def collect(ctx: af.Context, payment: int) -> None:
+        await ctx.receive("paid", int, timeout=86_400)
+
+    report = await check_recovery(flow, world=lambda: ledger, answer=unpaid, expect="failed")
+    assert ("TimeoutError" in report.undisturbed.reason, ledger) == (True, [])
+    assert [crash.point.tool for crash in report.crashes[::4]] == ["pay", "ctx.receive", "release"]
+    assert "the run is failed, not accepted" in await failure(flow)
+
+
+async def test_a_flow_that_waits_again_after_every_timeout_is_given_up(monkeypatch):
+    monkeypatch.setattr("affidavit.testing.crashes._MOST_DEADLINES", 2)
+    flow = af.Flow("patient")
+
+    @flow.step
+    async def collect(ctx: af.Context) -> None:
+        while True:
+            with suppress(TimeoutError):
+                return await ctx.receive("paid", timeout=86_400)
+
+    assert "With no crash the run is waiting" in await failure(flow)

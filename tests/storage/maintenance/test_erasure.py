@@ -255,6 +255,10 @@ async def test_a_run_that_an_open_run_reads_from_is_left_alone(runtime, echo, tm
     await runtime.archive(tmp_path / "archive")
     report = await runtime.erase(everything=True, by="ops", archive=tmp_path / "archive")
     assert (report.runs, report.left_open) == ((), 2)
+    assert [(left.run_id, left.held_by) for left in report.left] == [
+        (source.id, (run.id,)),
+        (run.id, ()),
+    ]
     await runtime.answer(run.id, "yes", by="ops")
     assert (await runtime.resume(run.id, flow)).outputs["reading"] == ["kept", "!"]
     assert len((await runtime.erase(everything=True, by="ops")).runs) == 2

@@ -32,11 +32,17 @@ async def test_new_reads_skip_erased_items_and_a_replay_that_needs_one_has_no_ve
 async def test_erasing_a_session_spares_what_an_open_run_has_read_until_that_ends(runtime):
     old, read = await say(runtime, "a"), await say(runtime, "b")
     parked = await say(runtime, "c", last=1, asks=True)
-    await say(runtime, "x", session="other")
+    other = await say(runtime, "x", session="other")
     report = await runtime.erase(session="s", by="ann")
     assert (report.runs, report.left_open) == ((old.id,), 2)
+    left = [(run.run_id, run.is_open, run.held_by) for run in report.left]
+    assert left == [(read.id, False, (parked.id,)), (parked.id, True, ())]
+    assert not report.complete
+    aged = await runtime.erase(before=other.started_at, by="ann")
+    assert [run.run_id for run in aged.left] == [read.id]
     assert seen(await go_on(runtime, parked)) == ["b"]
-    assert (await runtime.erase(session="s", by="ann")).runs == (read.id, parked.id)
+    report = await runtime.erase(session="s", by="ann")
+    assert (report.runs, report.complete) == ((read.id, parked.id), True)
     assert seen(await say(runtime, "d")) == []
     assert [await runtime.session_items(name) for name in ("s", "other")] == [["d"], ["x"]]
 

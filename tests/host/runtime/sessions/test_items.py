@@ -241,9 +241,14 @@ async def test_a_run_that_was_cancelled_after_an_append_replays(runtime):
 async def test_a_packet_replays_unless_its_run_read_another_runs_items(runtime, tmp_path):
     for verdict in ("acceptable", "non_certifiable"):
         run, packet = await say(runtime, "a"), tmp_path / f"{verdict}.zip"
-        await runtime.export(run.id, packet)
+        lacks = (await runtime.export(run.id, packet)).contents.lacks
+        assert ["session 's'" in what for what in lacks] == [True] * (verdict != "acceptable")
         async with af.open_packet(packet) as (copy, run_id):
             assert (await copy.replay(run_id, CHAT)).verdict == verdict
+    fork = await runtime.fork(run.id, CHAT)
+    assert (await runtime.export(fork.id, tmp_path / "fork.zip")).contents.lacks == lacks
+    async with af.open_runtime((await runtime.backup(tmp_path / "copy")).path) as copy:
+        assert (await copy.replay(run.id, CHAT)).verdict == "acceptable"
 
 
 async def test_an_append_that_a_budget_has_no_room_for_adds_nothing(runtime):
