@@ -16,6 +16,7 @@ from tests.simulation import episodes as e
 from tests.simulation import scenarios as s
 from tests.simulation.changes import changed
 from tests.simulation.sites import call_in_progress
+from tests.simulation.styles import ThreadStyle, TrioStyle
 from tests.simulation.tools import callable_for
 from tests.simulation.world import DIVERGENCE_SECONDS, World, real_cents
 
@@ -87,6 +88,7 @@ class Job:
     key: str
     call: s.Call
     at: Pass
+    """With the style of the tool's code, which may not be its caller's."""
 
     @property
     def world(self):
@@ -213,18 +215,25 @@ async def _call(call, hand, turn=0):
 
 
 def _job(call, hand, turn=0):
-    return Job(f"{hand.scope}{call.name}#{turn}", call, hand.at)
+    at = hand.at
+    if at.style.blocks and isinstance(call, e.Outer) and call.awaits:
+        at = evolve(at, style=TrioStyle())
+    elif at.world.in_threads and not at.style.blocks:
+        at = evolve(at, style=ThreadStyle())
+    return Job(f"{hand.scope}{call.name}#{turn}", call, at)
 
 
 async def _make(job, hand):
     at, call = hand.at, job.call
-    tool = callable_for(call, at.style.blocks, at.account, at.objects)
+    tool = callable_for(call, job.at.style.blocks, at.account, at.objects)
     name = hand.scope + (call.alias or call.name)
     if call.holder in e.LOOKALIKES:
         at.world.twins[name] = True  # The runtime may ask whether the second is meant.
-    result = await at.style.result(
-        tool(name=name, gate=call.gate, cents=call.cents, **hand.pair, job=job)
-    )
+    arguments = {"name": name, "gate": call.gate, "cents": call.cents, **hand.pair, "job": job}
+    if job.at.style is at.style:
+        result = await at.style.result(tool(**arguments))
+    else:
+        result = await at.style.on_loop(partial(af.current().call, tool, **arguments))
     await hand.note(at.world.step_saw_result, job, result)
     return result
 

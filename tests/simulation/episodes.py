@@ -100,6 +100,21 @@ class Fallback:
     """Made only if the first fails."""
 
 
+@frozen
+class Outer(Call):
+    """A write that is cut while a write inside it is under way."""
+
+    timeout: float | None = None
+    awaits: bool = False
+    """It is `async` even among threads, so it can be cancelled while the write inside can't."""
+
+
+@frozen
+class Inner(Call):
+    unanswered: int = 0
+    """How often its `reconcile` raises before it tells the truth."""
+
+
 class EpisodeAuthor:
     def __init__(self, random, *, forks):
         self.calls = 0

@@ -6,12 +6,21 @@ say. A focused flow has a store of its own, so it moves nothing in the seed's ot
 
 from random import Random
 
-from attrs import evolve
+from attrs import asdict, evolve
 
 from tests.simulation.additions import Additions, Choice, Script
 from tests.simulation.changes import Change
-from tests.simulation.episodes import Beside, EpisodeAuthor, Lag, Pause, Remembered
-from tests.simulation.scenarios import Ask, Flow, Map, Step, fault_among
+from tests.simulation.episodes import (
+    Beside,
+    EpisodeAuthor,
+    Inner,
+    Lag,
+    Outer,
+    Pause,
+    Remembered,
+    Timed,
+)
+from tests.simulation.scenarios import WRITES, Ask, Flow, Map, Step, fault_among
 
 _SHARE_OF_SEEDS = 0.06
 """For each kind."""
@@ -21,14 +30,15 @@ _IDLE = Flow("idle", (Step("s0", (), (), None, 1, None, None),), None)
 _GO = Ask("go", False, quiet=True)
 
 
-def focuses_of(scenario):
-    """The scenario and additions of each of its focused trials."""
+def focuses_of(scenario, only=None):
+    """The scenario and additions of each of its focused trials, or of one of the kind `only`."""
     idle = evolve(
         scenario, temper="gentle", flow=_IDLE, faults=(), cancel_after=None, meddles=False
     )
-    for kind, write in _KINDS.items():
+    for kind, write in FOCUSES.items():
         random = Random(f"focus {kind} {scenario.seed}")
-        if random.random() < _SHARE_OF_SEEDS:
+        is_drawn = random.random() < _SHARE_OF_SEEDS
+        if kind == only if only else is_drawn:
             author = _FocusAuthor(random, kind)
             script, strikes = write(author), random.choice((0, 1, 1))
             faults = tuple(fault_among(random, 2 * author.calls) for _ in range(strikes))
@@ -85,11 +95,37 @@ class _FocusAuthor(EpisodeAuthor):
             choice=Choice(choice, write.name, kind and Change(kind, write.name)),
         )
 
+    def inner_write(self):
+        """A tool is cut, or stops waiting, during a slow write inside it. Both are tried again."""
+        random = self._random
+        # The longer ones outlast, in a thread, the time to settle and the wait for that thread.
+        slow = self._call(
+            random.choice((*WRITES[:3], "idempotent", "reconciled", "reconciled")),
+            seconds=random.choice((1.5, 3.0, 3.0, 3.0, 26.0, 70.0)),
+            trouble=random.choice((None, None, "breaks before", "breaks after", "stalls before")),
+            retries=True,
+        )
+        inside = Inner(**asdict(slow), unanswered=random.choice((0, 0, 1, 2)))
+        cut_by = random.choice(("its timeout", "its timeout", "its code", "its code", "the step"))
+        seconds = random.choice((0.4, 1.0, 2.0))
+        if cut_by == "its code":
+            inside = Timed((inside,), random.choice((seconds, 12.0)), retries=True, tells=False)
+        around = self._call(random.choice(WRITES[:3] + WRITES[1:2] * 2), seconds=0, retries=True)
+        outer = Outer(
+            **asdict(around) | {"inner": (inside,)},
+            timeout=seconds if cut_by == "its timeout" else None,
+            awaits=cut_by == "its code" or self._chance(0.5),
+        )
+        if cut_by == "the step":
+            outer = Timed((outer,), seconds, retries=True, tells=False)
+        return self._script((outer, _GO))
 
-_KINDS = {
+
+FOCUSES = {
     "last call": _FocusAuthor.last_call,
     "remembered": _FocusAuthor.remembered,
     "slow": _FocusAuthor.slow,
     "cut short": _FocusAuthor.cut_short,
     "chosen write": _FocusAuthor.chosen_write,
+    "inner write": _FocusAuthor.inner_write,
 }

@@ -20,7 +20,7 @@ class Outcome:
     additions: Additions | Service
     options: str
     trial: Trial | ServiceTrial
-    """The disturbed one, unless another broke a rule, or only a service was asked for."""
+    """The disturbed one, unless another broke a rule, or only one kind was asked for."""
     focused: tuple = ()
     services: tuple = ()
 
@@ -34,8 +34,8 @@ class Outcome:
         return "\n".join([*lines, f"  Rerun it with: {COMMAND} {self.options}--seed {seed}"])
 
 
-def simulate(seed, *, backend="trio", plain=False, service=None):
-    """With `service`, only one of that kind is run, whether or not the seed has one."""
+def simulate(seed, *, backend="trio", plain=False, service=None, focus=None):
+    """With `service` or `focus`, only one of that kind is run, whether or not the seed has one."""
     flow_of.cache_clear()
     scenario, calm = scenario_of(seed), None
     options = f"--backend {backend} " * (backend != "trio") + "--plain " * plain
@@ -43,6 +43,10 @@ def simulate(seed, *, backend="trio", plain=False, service=None):
         [only] = services_of(seed, service)
         trial = ServiceTrial(scenario, only, backend).run()
         return Outcome(scenario, only, f"{options}--service {service} ", trial, (), (trial,))
+    if focus:
+        [only] = focuses_of(scenario, focus)
+        trial = _judged(Trial(*only, backend, disturbed=True).run())
+        return Outcome(*only, f"{options}--focus '{focus}' ", trial, (trial,))
     additions = Additions() if plain else additions_to(scenario)
     if scenario.temper != "wild":
         calm = _judged(Trial(scenario, Additions(), backend, disturbed=False).run())
@@ -52,10 +56,10 @@ def simulate(seed, *, backend="trio", plain=False, service=None):
     if calm and not trial.world.violations:
         _compare(calm, trial)
     focused = []
-    for focus in () if plain or trial.world.violations else focuses_of(scenario):
-        focused.append(_judged(Trial(*focus, backend, disturbed=True).run()))
+    for each in () if plain or trial.world.violations else focuses_of(scenario):
+        focused.append(_judged(Trial(*each, backend, disturbed=True).run()))
         if focused[-1].world.violations:
-            return Outcome(*focus, options, focused[-1])
+            return Outcome(*each, options, focused[-1])
     services = []
     for each in () if plain or trial.world.violations else services_of(seed):
         services.append(ServiceTrial(scenario, each, backend).run())

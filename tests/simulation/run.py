@@ -15,6 +15,7 @@ if __name__ in ("__main__", "__mp_main__"):
 
 from rich.pretty import pprint
 
+from tests.simulation.focus import FOCUSES
 from tests.simulation.judging import simulate
 from tests.simulation.services.kinds import KINDS
 from tests.simulation.styles import STYLES
@@ -94,8 +95,9 @@ def main():
     parser.add_argument("--backend", choices=STYLES, default="trio", help="what the code runs on")
     parser.add_argument("--plain", action="store_true", help="only code that behaves")
     parser.add_argument("--service", choices=KINDS, help="only a service of this kind")
+    parser.add_argument("--focus", choices=FOCUSES, help="only a focused flow of this kind")
     options = parser.parse_args()
-    how = {"backend": options.backend, "plain": options.plain, "service": options.service}
+    how = {name: getattr(options, name) for name in ("backend", "plain", "service", "focus")}
     if options.seed is not None:
         return tell(options.seed, **how)
     if options.seeds < 1:

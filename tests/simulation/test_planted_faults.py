@@ -11,11 +11,12 @@ from affidavit.contracts.record.ledger import Account
 from affidavit.storage.local.committer import Committer
 from tests.simulation.judging import simulate
 from tests.simulation.matching_faults import FIRST_CAUGHT_BY
+from tests.simulation.nested_faults import CAUGHT_ON
 from tests.simulation.services.faults import CAUGHT_AS
 from tests.simulation.services.limit_faults import CAUGHT_AS as IN_LIMITS
 
 MOST_SEEDS = 1000
-MOST_SERVICES = 100
+MOST_SERVICES = MOST_FOCUSES = 100
 
 
 def send_before_the_intent_is_synced(patch):
@@ -92,6 +93,18 @@ def test_a_fault_in_a_rule_of_the_matcher_is_caught(plant):
         caught = next((outcome for outcome in outcomes if outcome.rules_broken), None)
     assert caught is not None
     assert not simulate(caught.scenario.seed).rules_broken
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("plant", "backend", "rule", "first"), CAUGHT_ON)
+def test_a_fault_in_the_recovery_of_an_inner_write_is_caught(plant, backend, rule, first):
+    options = {"backend": backend, "focus": "inner write"}
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        outcomes = (simulate(seed, **options) for seed in (first, *range(MOST_FOCUSES)))
+        caught = next((outcome for outcome in outcomes if rule in outcome.rules_broken), None)
+    assert caught is not None
+    assert not simulate(caught.scenario.seed, **options).rules_broken
 
 
 @pytest.mark.slow

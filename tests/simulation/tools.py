@@ -10,6 +10,7 @@ from threading import Lock
 import anyio
 
 import affidavit as af
+from tests.simulation.episodes import Outer
 from tests.simulation.scenarios import MOST_FAULTS, WRITES
 from tests.simulation.sites import call_in_progress
 from tests.simulation.styles import to_the_end
@@ -19,8 +20,13 @@ from tests.simulation.world import TOOL_TIMEOUT_SECONDS
 def declared_for(call, blocks, account):
     """`account` is what a partial has bound."""
     match call.holder:
+        case None if isinstance(call, Outer):
+            blocks = blocks and not call.awaits
+            return _function(call.kind, call.retries, True, False, blocks, call.timeout)
         case None:
-            return _function(call.kind, call.retries, bool(call.inner), call.cents > 0, blocks)
+            timeout = None if call.inner else TOOL_TIMEOUT_SECONDS
+            nests, paid = bool(call.inner), call.cents > 0
+            return _function(call.kind, call.retries, nests, paid, blocks, timeout)
         case "partial":
             return _partial(account, blocks)
     return _class_of(call.kind, call.holder == "counter", blocks).act
@@ -45,7 +51,7 @@ async def _whole(job, *given):
 
 
 @cache
-def _function(kind, retries, nests, paid, blocks):
+def _function(kind, retries, nests, paid, blocks, timeout):
     async def whole(name, gate, cents, value, noise, job):
         return await _whole(job, name, gate, cents, value, noise)
 
@@ -62,7 +68,7 @@ def _function(kind, retries, nests, paid, blocks):
             yield chunk
 
     name = "paid_" * paid + kind + "_retried" * retries + "_outer" * nests
-    declare = _declaration(name, kind, retries=retries, nests=nests, paid=paid)
+    declare = _declaration(name, kind, retries=retries, paid=paid, timeout=timeout)
     return declare(blocking if blocks else stream if "streamed" in kind else whole)
 
 
@@ -97,7 +103,7 @@ def _class_of(kind, counts, blocks):
     return Account
 
 
-def _declaration(name, kind, *, retries=False, nests=False, paid=False):
+def _declaration(name, kind, *, retries=False, paid=False, timeout=TOOL_TIMEOUT_SECONDS):
     return af.tool(
         name=name,
         effect="write" if kind in WRITES else kind.removeprefix("streamed_"),
@@ -107,7 +113,7 @@ def _declaration(name, kind, *, retries=False, nests=False, paid=False):
         reserve=_cost if paid else None,
         cost=_real_cost if paid else None,
         unrecorded="job",
-        timeout=None if nests else TOOL_TIMEOUT_SECONDS,
+        timeout=timeout,
         # Each crash can use up a try, and a determinate flow needs two more.
         retry=af.Retry(MOST_FAULTS + 2, backoff_seconds=0.02) if retries else None,
     )

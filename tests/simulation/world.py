@@ -78,6 +78,7 @@ class World(Witness):
     def __init__(self, setting, run_id, *, dawdles=False):
         super().__init__(setting.violations, setting.story)
         self.seed, self.disk = setting.seed, setting.disk
+        self.in_threads = setting.backend == "threads"
         self.line = (run_id, f"{run_id}.fork1")
         self.run_id = run_id
         """The one of the line that is being carried on."""
@@ -115,6 +116,7 @@ class World(Witness):
         """Entries that a step has acted on, which must outlive a kill."""
         self._sends = Counter()
         self._troubled = set()
+        self._unanswered = Counter()
         self._setting = setting
         self._free_calls = Counter()
         self._passes = Counter()
@@ -183,6 +185,10 @@ class World(Witness):
 
     def reconcile(self, job, call_id):
         """The truth so far."""
+        if self._unanswered[job.key] < getattr(job.call, "unanswered", 0):
+            self._unanswered[job.key] += 1
+            self.tell(f"reconcile {job.key}: no answer")
+            raise ConnectionError(job.key)
         (asked_of, asked_us), now_us = self._quiet_since, self.process.now_us()
         if asked_of == call_id and job.call.name in self.lone_calls:
             self.settling_seconds += max(0, (now_us - asked_us) / 10**6 - _LEFTOVER_SECONDS)
@@ -193,7 +199,7 @@ class World(Witness):
 
     async def outcome_of(self, call_id):
         """What a person finds who waits for as long as the write could still land."""
-        while self._setting.backend == "threads":
+        while self.in_threads:
             await anyio.sleep(0.5)  # At least once: the runtime takes a moment to see a thread end.
             if call_id not in dict(self._under_way):
                 break
@@ -214,6 +220,9 @@ class World(Witness):
         self.require(cleared, "sent without leave", f"{job.key} is behind the gate {call.gate!r}")
         if self.change and call.kind != "read" and not call.steady:
             self.require(False, "sent in its place", f"{job.key} was sent under {self.change}")
+        if call.kind in WRITES:
+            detail = f"{job.key} was sent again while its last send was under way"
+            self.require(sent.id not in dict(self._under_way), "twin sent", detail)
         if call.name in self.twins:
             twins = [i for i, other in self._under_way if other == call.name and i != sent.id]
             self.require(not twins, "twin sent", f"{job.key} was sent while its twin was under way")
@@ -313,8 +322,7 @@ class World(Witness):
             self._troubled.add(call.name)
         if call.trouble.startswith("stalls"):
             # Nothing can stop a thread, so its connection gives up after the tool has timed out.
-            in_thread = self._setting.backend == "threads"
-            await anyio.sleep(TOOL_TIMEOUT_SECONDS + 1 if in_thread else math.inf)
+            await anyio.sleep(TOOL_TIMEOUT_SECONDS + 1 if self.in_threads else math.inf)
         harmless = call.trouble in ("refuses", "stumbles")
         raise (af.ToolError if harmless else ConnectionError)(call.name)
 
