@@ -1,5 +1,7 @@
 """Comparing what a run held when it was stored with what it holds now, which may be more."""
 
+from pathlib import Path
+
 PROSE = {"reason", "message", "warnings"}
 """The runtime words these as it reads them, and may word them better."""
 
@@ -15,3 +17,12 @@ def lost_from(was, now, path="$"):
         parts = (bool(was[key]), bool(now[key])) if key in PROSE else (was[key], now[key])
         lost += lost_from(*parts, f"{path}.{key}")
     return lost
+
+
+def is_faithful(report):
+    """Another Python or another version of a package is drift, which earns a warning."""
+    return report.verdict in ("acceptable", "acceptable_with_warnings") and not report.differences
+
+
+def ledger():
+    return Path("ledger.txt").read_text().splitlines()

@@ -1,9 +1,9 @@
-"""Makes a store, packets and an archive for later releases to open, and notes what they hold.
+"""Makes a store, packets and an archive from format 1's flows, and notes what they hold.
 
     python tests/compatibility/making.py FLOWS WORK
 
-FLOWS is a folder such as format1, and WORK a new one. To fix a new format, pack WORK as
-`stored.tar.xz` beside a copy of the flows. What is packed already is never made again.
+FLOWS is the folder format1, and WORK a new one. Its `stored.tar.xz` was made so, and is never made
+again. The tests run this in another version of Python.
 """
 
 import json
@@ -56,13 +56,17 @@ def die_after_paying(refund):
     af.run(refund.flow, {"order_id": order_id}, store="store", run_id="interrupted")
 
 
-def export_and_note(runtime):
+def export_signed(runtime, run_ids):
     key = Ed25519PrivateKey.generate()
     private = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
     public = key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
     Path("public.pem").write_bytes(public)
-    for run_id in ("counted", "accepted", "waiting", "interrupted"):
+    for run_id in run_ids:
         runtime.export(run_id, f"{run_id}.zip", key=private)
+
+
+def export_and_note(runtime):
+    export_signed(runtime, ["counted", "accepted", "waiting", "interrupted"])
     traces = {run.id: readable(runtime.trace(run.id)) for run in runtime.runs()}
     noted = {"head": runtime.audit().head, "traces": traces}
     Path("expected.json").write_text(json.dumps(noted, indent=1))

@@ -12,7 +12,9 @@ import importlib
 import inspect
 import json
 import os
+import re
 import shlex
+import shutil
 import sys
 import tempfile
 import typing
@@ -45,7 +47,8 @@ INTERNAL = """
     Governance.get_wrapper_toolset Governance.in_durable_context Governance.wrap_model_request
 """
 """Members that only the runtime or a framework calls. The manual names none of them."""
-FLOW = Path(__file__).parent / "format1" / "refund.py"
+FLOWS = ("format1/refund.py", "format2/shop.py")
+SESSION = typing.get_type_hints(af.Context.session.fget)["return"]
 TRANSCRIPT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 COMMANDS = """
     init
@@ -68,6 +71,22 @@ COMMANDS = """
     backup --out backup
     sql "SELECT 1"
     erase rejected
+    quota set daily --usd 1 --period day --per customer
+    run shop.py:parent --run-id asks --session chat --label customer=42
+    requests
+    upgrade shop.py:parent
+    approve asks --argument cents=1
+    signal asks paid 1
+    signal --session chat paid 1
+    resume-all shop.py:parent
+    show asks
+    session chat
+    spend --by label:customer
+    quota list
+    quota remove daily
+    experiment shop.py:parent --calls 9
+    confirm-restore
+    move --to moved
 """
 USERS_OWN = {
     "outputs",
@@ -76,6 +95,7 @@ USERS_OWN = {
     "result",
     "payload",
     "packages",
+    "labels",
     "recorded",
     "replayed",
 }
@@ -116,7 +136,7 @@ def members(name, cls):
         yield f"{name} = {' '.join(f'{member.name}:{member.value}' for member in cls)}"
         return
     fields = [field.name for field in attrs.fields(cls)] if attrs.has(cls) else []
-    made_by_users = cls not in (af.Runtime, af.SyncRuntime, af.Context)
+    made_by_users = cls not in (af.Runtime, af.SyncRuntime, af.Context, SESSION)
     if made_by_users and (dataclasses.is_dataclass(cls) or is_ours(cls.__init__) or fields):
         yield name + signature(cls.__init__)
     else:
@@ -145,6 +165,12 @@ def records_within(roots):
     return sorted(found, key=lambda cls: (cls.__name__, cls.__module__))
 
 
+def enums_within(records):
+    hints = [hint for cls in records for hint in typing.get_type_hints(cls).values()]
+    parts = {part for hint in hints for part in (hint, *typing.get_args(hint))}
+    return sorted((part for part in parts if isinstance(part, enum.EnumType)), key=repr)
+
+
 def python():
     exported = []
     for module in map(importlib.import_module, MODULES):
@@ -160,9 +186,13 @@ def python():
             else:
                 yield name + (signature(thing) if inspect.isfunction(thing) else "")
             exported.append(thing)
-    for cls in records_within(exported):
+    yield from members("ctx.session", SESSION)
+    for cls in (records := records_within(exported)):
         if cls not in exported:
             yield f"fields of {cls.__name__}: {' '.join(f.name for f in attrs.fields(cls))}"
+    for cls in enums_within(records):
+        if cls not in exported:
+            yield f"values of {cls.__name__}: {' '.join(member.value for member in cls)}"
     plugin = importlib.import_module("affidavit.testing.plugin")
     yield f"pytest fixtures: {' '.join(plugin.__all__)}"
 
@@ -182,6 +212,13 @@ def flags():
             yield f"affidavit {name} {word} {' '.join(map(described, inner.params))}"
 
 
+def variables():
+    """Those of the limits are named after `af.Limits`."""
+    sources = (file.read_text("utf-8") for file in Path(af.__file__).resolve().parent.rglob("*.py"))
+    found = {name for source in sources for name in re.findall(r'"(AFFIDAVIT_\w+)"', source)}
+    return f"environment: {' '.join(sorted(found))}"
+
+
 def keys(trees):
     """Those of all these objects, and of the lists of objects among them, as `a b{c d}`."""
     parts = {}
@@ -195,7 +232,8 @@ def keys(trees):
 
 def json_fields():
     """From what the commands really print, with their exit statuses. It fills the folder."""
-    Path("refund.py").write_text(FLOW.read_text())
+    for flows in FLOWS:
+        shutil.copy(Path(__file__).parent / flows, ".")
     Path("policy.json").write_text('{"on_failure": "reject"}')
     Path("chat.json").write_text(json.dumps({"messages": TRANSCRIPT}))
     for line in COMMANDS.strip().splitlines():
@@ -211,8 +249,8 @@ def json_fields():
         yield f"json of `{line.strip()}`, exit {status}: {found}"
 
 
-def views():
-    with af.open_sync_runtime() as runtime:
+def views(store):
+    with af.open_sync_runtime(store) as runtime:
         query = (
             "SELECT table_name, string_agg(column_name || ' ' || data_type, ', ' "
             "ORDER BY ordinal_position) FROM information_schema.columns GROUP BY 1 ORDER BY 1"
@@ -220,20 +258,27 @@ def views():
         yield from (f"sql {name}: {columns}" for name, columns in runtime.sql(query).rows)
 
 
+def stored_name(cls):
+    return cls.kind if cls in EVENT_CLASSES.values() else cls.__name__
+
+
 def record():
     """A field at its default is left out of an event, so the defaults are part of the format."""
-    for cls in records_within(EVENT_CLASSES.values()):
-        yield f"stored {getattr(cls, 'kind', cls.__name__)}{signature(cls.__init__)}"
+    for cls in (records := records_within(EVENT_CLASSES.values())):
+        yield f"stored {stored_name(cls)}{signature(cls.__init__)}"
+    for cls in enums_within(records):
+        yield f"stored {cls.__name__}: {' '.join(member.value for member in cls)}"
 
 
 def surface():
     yield from python()
     yield from flags()
+    yield variables()
     yield from (f"refusal {code}: {gate} {kind}" for code, (gate, kind) in sorted(CODES.items()))
     yield from record()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         yield from json_fields()
-        yield from views()
+        yield from views("moved")
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import affidavit as af
 from affidavit.contracts.values.codec import readable
-from tests.compatibility.holding import lost_from
+from tests.compatibility.holding import is_faithful, ledger, lost_from
+from tests.compatibility.unpacking import unpack
 from tests.storage.records import FaultyDisk, refused
 from tests.waiting import eventually
 
@@ -40,8 +40,7 @@ STATUSES = {
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored") / "work"
     if request.param != "other_python":
-        with tarfile.open(HERE / request.param / "stored.tar.xz") as packed:
-            packed.extractall(folder, filter="data")
+        unpack(HERE / request.param / "stored.tar.xz", folder)
         for flow in (HERE / request.param).glob("*.py"):
             shutil.copy(flow, folder)
     elif other := os.environ.get("OTHER_PYTHON"):
@@ -70,15 +69,6 @@ def opened(work):
 
 def flows():
     return af.load_flow("refund.py"), af.load_flow("stocktake.py")
-
-
-def ledger():
-    return Path("ledger.txt").read_text().splitlines()
-
-
-def is_faithful(report):
-    """Another Python or another version of a package is drift, which earns a warning."""
-    return report.verdict in ("acceptable", "acceptable_with_warnings") and not report.differences
 
 
 def refunded():

@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import subprocess
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -17,6 +16,7 @@ import pytest
 import affidavit as af
 from affidavit.storage.local.store import FolderStore
 from affidavit.storage.migrations import runner
+from tests.compatibility.unpacking import unpack
 from tests.storage.records import Crash, FaultyDisk, files, opened, sql
 
 FORMAT1 = Path(__file__).parent / "format1"
@@ -26,8 +26,7 @@ ROWS = ("events", "commits", "payloads", "runs", "steps", "calls", "findings", "
 @pytest.fixture
 def head(tmp_path, monkeypatch):
     """Unpacks what format 1 stored into the working folder, and gives its store's head."""
-    with tarfile.open(FORMAT1 / "stored.tar.xz") as packed:
-        packed.extractall(tmp_path, filter="data")
+    unpack(FORMAT1 / "stored.tar.xz", tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("expected.json").read_text())["head"]
 

@@ -1,4 +1,4 @@
-"""What format 1 stored, with the module whose flows made it."""
+"""What a release stored, with the module whose flows made it."""
 
 import importlib
 import shutil
@@ -7,11 +7,15 @@ import tarfile
 from contextlib import contextmanager
 
 
+def unpack(file, folder):
+    with tarfile.open(file) as packed:
+        packed.extractall(folder, filter="data")
+
+
 @contextmanager
-def unpacked(source, tmp_path, monkeypatch):
+def unpacked(source, tmp_path, monkeypatch, packed="stored.tar.xz"):
     """Puts `source` and the archive beside it in the working folder, and gives the module."""
-    with tarfile.open(source.with_name("stored.tar.xz")) as packed:
-        packed.extractall(tmp_path, filter="data")
+    unpack(source.with_name(packed), tmp_path)
     shutil.copy(source, tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
