@@ -20,7 +20,7 @@ from affidavit.contracts.quotas.rules import (
     period_around,
 )
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import SESSION_CALLS
+from affidavit.contracts.record.calls import OWN_CALLS
 from affidavit.contracts.record.chain import Entry, read_event
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.undos import is_undoing
@@ -110,7 +110,7 @@ class Tally:
         try:
             body = loads(entry.body)
             call, reserve = body["call"], body.get("reserve", _EMPTY)
-            if call["effect"] == _WAIT or call["tool"] in SESSION_CALLS or "simulated" in body:
+            if call["effect"] == _WAIT or call["tool"] in OWN_CALLS or "simulated" in body:
                 return None
             if run.mode == _OBSERVE and not call["step"].startswith(JUDGE_SEGMENT):
                 return None

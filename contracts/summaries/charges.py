@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from affidavit.contracts.record import events as e
-from affidavit.contracts.record.calls import SESSION_CALLS
+from affidavit.contracts.record.calls import OWN_CALLS
 from affidavit.contracts.record.chain import Entry
 from affidavit.contracts.record.ledger import usd_units
 from affidavit.contracts.refusals import Refusal
@@ -146,7 +146,7 @@ class _Run:
             call_id, tool, effect = _text(call["id"]), _text(call["tool"]), call["effect"]
             if earlier := self.tries.pop(call_id, None):
                 self.replaced[call_id] = earlier
-            if effect != Effect.WAIT and tool not in SESSION_CALLS and "simulated" not in body:
+            if effect != Effect.WAIT and tool not in OWN_CALLS and "simulated" not in body:
                 reserve = _cost(body.get("reserve"), None)
                 sent = _Try(entry.at_us, tool, effect == Effect.MODEL, *reserve)
                 self.tries[call_id] = sent.in_doubt()

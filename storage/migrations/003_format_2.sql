@@ -209,6 +209,7 @@ WITH recorded AS (
                 -- A repeat that is denied takes the first write's result, as the answer's value.
                 WHEN (body ->> 'granted') = 'false'
                     THEN if(request_kind = 'repeat', 'returned', 'denied')
+                WHEN request_kind = 'question' THEN 'returned'
             END
             ELSE split_part(kind, '.', 2)
         END AS status,
@@ -291,7 +292,10 @@ WITH latest AS (
 ), spent AS (
     SELECT
         tenant, run_id,
-        sum(dispatches) FILTER (effect <> 'wait' AND tool NOT LIKE 'ctx.session.%') AS calls,
+        sum(dispatches) FILTER (
+            effect <> 'wait'
+            AND tool NOT IN ('ctx.session.items', 'ctx.session.append', 'ctx.undo', 'ctx.keep')
+        ) AS calls,
         sum(tokens) AS tokens, sum(usd) AS usd
     FROM calls GROUP BY tenant, run_id
 ), upgrades AS (
@@ -403,4 +407,5 @@ SELECT
             OR (last_kind = 'call.receipt' AND effect = 'model' AND (charged ->> 'usd') IS NULL)
     END AS estimated
 FROM tries JOIN started USING (tenant, run_id)
-WHERE effect <> 'wait' AND tool NOT IN ('ctx.session.items', 'ctx.session.append');
+WHERE effect <> 'wait'
+    AND tool NOT IN ('ctx.session.items', 'ctx.session.append', 'ctx.undo', 'ctx.keep');

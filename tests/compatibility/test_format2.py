@@ -154,6 +154,8 @@ def ends_after(runtime, shop):
 
 def test_it_holds_what_it_held_and_its_old_head_anchors_the_audit(opened, expected, shop):
     assert lost_from(expected, held_by(opened)) == []
+    counted = {row["run_id"]: row["calls"] for row in expected["views"]["runs"]}
+    assert counted == {run.id: run.spent.calls for run in opened.runs()}
     report = opened.audit(expected["head"])
     assert (report.ok, report.anchored) == (True, True)
     assert repr(opened.get("oddities", shop.oddities).outputs["values"]) == repr(shop.ODDITIES)

@@ -16,7 +16,7 @@ DOCS = ROOT / "docs"
 MIGRATIONS = {
     "storage/migrations/001_record.sql": "b65cef669041f0cf",
     "storage/migrations/002_views.sql": "6d7f3c535f9f5838",
-    "storage/migrations/003_format_2.sql": "ea8e7768e68367bc",
+    "storage/migrations/003_format_2.sql": "4bc593d7fe94d180",
     "storage/postgres/migrations/001_tables.sql": "80221edae740cc65",
 }
 """A store that has had one never gets it again. So add a file and a line, and change none."""

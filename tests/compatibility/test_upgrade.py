@@ -63,7 +63,12 @@ def test_one_migration_reaches_format_2_and_changes_no_row(head):
     assert (schema_version(before), schema_version("store")) == (2, 3)
     now, then = rows("store"), rows(before)
     # Format 1 has no provider, model, session, labels, undo or edits: it sent what was asked for.
-    arguments = 15
+    arguments, status = 15, 8
+    # Its view took a question that was answered for one that is open.
+    answered = {row[:3] for row in now["calls"] if row[6:9] == ("ctx.ask", "wait", "returned")}
+    assert [row[status] for row in then["calls"] if row[:3] in answered] == ["requested"] * 2
+    for each in (now, then):
+        each["calls"] = [row for row in each["calls"] if row[:3] not in answered]
     assert now == then | {
         "calls": [(*row, None, None, row[arguments], None) for row in then["calls"]],
         "findings": [(*row, []) for row in then["findings"]],

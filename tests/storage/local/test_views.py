@@ -66,6 +66,8 @@ BUSY = [
     e.RequestAnswered("ask approved", "ops", True),
     approval("denied"),
     e.RequestAnswered("ask denied", "ops", False, "no"),
+    e.RequestOpened("ask answered", RequestKind.QUESTION, "pay", call("answered")),
+    e.RequestAnswered("ask answered", "ops", True, "said"),
     e.CallDenied(call("guarded"), "rule"),
     e.CallReused(
         e.CallState(call("reused"), CallStatus.RETURNED, 1, 1, 0, result="old", cost=DIME)
@@ -124,6 +126,7 @@ def test_calls_has_a_row_for_each_call_with_its_latest_outcome_and_all_its_cost(
         ("void", "void", 1, None, False, None, None, "ops"),
         ("approved", "requested", 0, None, False, None, None, None),
         ("denied", "denied", 0, None, False, None, "no", "ops"),
+        ("answered", "returned", 0, None, False, "said", None, "ops"),
         ("guarded", "denied", 0, None, False, None, None, "rule"),
         ("reused", "returned", 0, None, False, "old", None, None),
         ("sent", "sent", 1, None, False, None, None, None),

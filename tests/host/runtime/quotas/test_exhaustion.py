@@ -297,6 +297,22 @@ async def test_an_undo_counts_and_is_never_stopped(runtime):
     assert (run.failure.quota, seats, use.calls, use.usd) == ("all", [], 4, 4)
 
 
+async def test_to_ask_for_an_undo_or_to_keep_writes_is_no_call_in_any_count(runtime):
+    model, flow = Model(), af.Flow("marks")
+
+    @flow.step(tools=[model.ask])
+    async def marks(ctx: af.Context) -> None:
+        await model.ask(1)
+        await ctx.undo()
+        await ctx.keep()
+
+    await runtime.set_quota(af.Quota("all", calls=1), by="ann")
+    run = await runtime.run(flow)
+    counts = await runtime.sql("SELECT calls, (SELECT count(*) FROM charges) FROM runs")
+    assert (run.status, run.spent.calls, counts.rows) == ("accepted", 1, ((1, 1),))
+    assert (await use_of(runtime, "all")).calls == (await runtime.spending()).total.calls == 1
+
+
 async def test_imported_calls_count_nothing_and_an_unsafe_run_is_bound(runtime):
     model = Model()
     await runtime.set_quota(af.Quota("stop", calls=0), by="ann")
