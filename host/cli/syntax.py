@@ -644,7 +644,7 @@ def backup() -> None:
 @_command("confirm-restore", "maintenance")
 @by_option
 def confirm_restore() -> None:
-    """Say that the tenant's open runs in a backup sent no write after it was made."""
+    """Say that the tenant's runs did nothing, and got no signal or answer, since this backup."""
 
 
 @_command("move", "maintenance")

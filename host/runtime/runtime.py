@@ -801,7 +801,7 @@ class Runtime:
         return await maintenance.back_up(self._system, path)
 
     async def confirm_restore(self, *, by: str, tenant: str | None = None) -> bool:
-        """Say that the tenant's open runs in this backup sent no write after it was made.
+        """Say that the tenant's runs did nothing, and got no signal or answer, since this backup.
 
         From then on, a `once_per` key that the backup doesn't know is free.
         With no tenant here or in the runtime, it says so of all. `False` if the store is no
