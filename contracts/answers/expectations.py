@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Any, Self
 
@@ -75,6 +76,8 @@ class Expected:
                 value = fitted(given, self.shape)
             else:
                 value = retyped(self._read(given), replaces)
+                if replaces is not None and not isinstance(value, str):
+                    _check_no_digit_is_lost(given.text)
         except Fault as fault:
             where = "" if fault.path() == "$" else f" at {fault.path()}"
             message = f"The {what} doesn't fit{where}: {fault.reason}. The request is still open."
@@ -109,6 +112,15 @@ class Expected:
             with suppress(Fault):
                 return from_json(text, shape)
         return from_text(text, shape)
+
+
+def _check_no_digit_is_lost(text: str) -> None:
+    """A number in an object is read as a float, though its class may make a `Decimal` of it."""
+    numbers: list[str] = []
+    with suppress(ValueError):
+        if isinstance(parse_json(text, numbers.append), dict | list):
+            for number in (n for n in numbers if Decimal(n) != Decimal(repr(float(n)))):
+                raise Fault(f"{number:.40} would be rounded. Put it in quotes")
 
 
 def _json_or_text(text: str) -> Any:

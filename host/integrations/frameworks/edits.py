@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 from attrs import define, field
@@ -35,7 +37,7 @@ class ArgumentEditor:
 
     def types(self) -> Mapping[str, Any]:
         properties = self.schema().get("properties", {})
-        return {name: _annotation(properties.get(name)) for name in self.given}
+        return {name: _annotation(properties.get(name), was) for name, was in self.given.items()}
 
     def fit(self, changes: dict[str, Any]) -> dict[str, Any]:
         validated = self.validate({**self.given, **changes})
@@ -88,7 +90,10 @@ def _as_data(values: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-def _annotation(schema: object) -> Any:
-    """Only a plain type. The framework's own validation judges the rest."""
+def _annotation(schema: Any, value: object) -> Any:
+    """Only a simple type. The framework's own validation judges the rest."""
+    if isinstance(value, Decimal | Enum):  # A schema has these as a float, or as any text.
+        members = schema.get("anyOf", ()) if isinstance(schema, dict) else ()
+        return type(value) | None if {"type": "null"} in members else type(value)
     kind = schema.get("type") if isinstance(schema, dict) and "format" not in schema else None
     return _JSON_TYPES.get(kind, Any) if isinstance(kind, str) else Any

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import BaseModel
@@ -212,7 +212,10 @@ def _answer(result: ChatResult) -> list[Chunk]:
     return [*map(_dumped, result.generations), {"output": result.llm_output, "usage": _usage(used)}]
 
 
-def _result(chunks: list[Chunk]) -> ChatResult:
+def _result(chunks: Any) -> ChatResult:
+    if isinstance(chunks, str | BaseMessage):  # A simulator's.
+        message = AIMessage(chunks) if isinstance(chunks, str) else chunks
+        return ChatResult(generations=[ChatGeneration(message=message)])
     generations = [
         ChatGeneration(message=values.load_message(chunk["message"]), generation_info=chunk["info"])
         for chunk in chunks[:-1]

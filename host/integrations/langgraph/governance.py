@@ -19,7 +19,7 @@ from affidavit.integrations.langgraph import checkpointer
 from affidavit.integrations.langgraph.chat import governed_model
 from affidavit.integrations.langgraph.graphs import governed_graph
 from affidavit.integrations.langgraph.nodes import GovernedNode, governed_writer
-from affidavit.integrations.langgraph.tools import governed_tool
+from affidavit.integrations.langgraph.tools import governed_tool, tell_of_edits_after_errors
 from affidavit.integrations.prices import Prices
 
 M = TypeVar("M", bound=Runnable[Any, Any])
@@ -97,4 +97,5 @@ class Governance:
         node = copy.copy(bound)
         node.func, node.afunc = node._func, node._afunc
         node._tools_by_name = {tool.name: tool for tool in self.tools(bound.tools_by_name.values())}
+        tell_of_edits_after_errors(node)
         return node

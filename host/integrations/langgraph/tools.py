@@ -17,6 +17,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.tools.base import _get_runnable_config_param
 from langchain_core.utils.pydantic import model_json_schema
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from affidavit.actors.executors.step_api import Step
@@ -53,6 +54,8 @@ _current_request: ContextVar[_ModelsRequest | None] = ContextVar(
     "affidavit_answering", default=None
 )
 """LangChain doesn't tell a tool's body which request of the model's it answers, if any."""
+_untold: ContextVar[list[str] | None] = ContextVar("affidavit_untold", default=None)
+"""Inside a `ToolNode`, the notes of a tool that raised, and so had no message to put them in."""
 
 
 def governed_tool(tool: BaseTool, core: GovernanceCore) -> BaseTool:
@@ -80,8 +83,13 @@ def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
     def answering(given: Any, call_id: str | None) -> Iterator[None]:
         asked = tool._filter_injected_args(given) if isinstance(given, dict) else given
         token = _current_request.set(None if call_id is None else _ModelsRequest(call_id, asked))
+        untold = [] if (of_node := _untold.get()) is None or call_id is None else of_node
         try:
             yield
+            untold.clear()
+        except Exception:
+            untold[:] = _notes()
+            raise
         finally:
             _current_request.reset(token)
 
@@ -102,22 +110,48 @@ def _public_methods(tool: BaseTool, core: GovernanceCore) -> dict[str, Any]:
     return {"run": run, "arun": arun}
 
 
+def tell_of_edits_after_errors(node: ToolNode) -> None:
+    """There the node or its middleware writes the message, and the tool doesn't."""
+
+    @contextmanager
+    def noting() -> Iterator[list[str]]:
+        token = _untold.set(notes := list[str]())
+        try:
+            yield notes
+        finally:
+            _untold.reset(token)
+
+    def run_one(call: Any, *args: Any) -> Any:
+        with noting() as notes:
+            return _told(type(node)._run_one(node, call, *args), call["id"], notes)
+
+    async def arun_one(call: Any, *args: Any) -> Any:
+        with noting() as notes:
+            return _told(await type(node)._arun_one(node, call, *args), call["id"], notes)
+
+    vars(node).update(_run_one=run_one, _arun_one=arun_one)
+
+
 def _notes() -> list[str]:
     asked = _current_request.get()
     return [note for each in asked.tries for note in each.notes] if asked else []
 
 
 def _with_notes(result: Any) -> Any:
-    """The message that answers the model's request also tells of an edit or a reused result."""
     asked = _current_request.get()
-    if asked is None or not (notes := _notes()):
+    return _told(result, asked.id, _notes()) if asked else result
+
+
+def _told(result: Any, request: str, notes: list[str]) -> Any:
+    """The message that answers the model's request also tells of an edit or a reused result."""
+    if not notes:
         return result
 
     def told(part: Any) -> Any:
         match part:
-            case ToolMessage(content=str(text)) if part.tool_call_id == asked.id:
+            case ToolMessage(content=str(text)) if part.tool_call_id == request:
                 return part.model_copy(update={"content": "\n\n".join([text, *notes])})
-            case ToolMessage(content=list(blocks)) if part.tool_call_id == asked.id:
+            case ToolMessage(content=list(blocks)) if part.tool_call_id == request:
                 more = [{"type": "text", "text": note} for note in notes]
                 return part.model_copy(update={"content": [*blocks, *more]})
             case Command():

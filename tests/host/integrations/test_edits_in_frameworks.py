@@ -1,10 +1,19 @@
 """In each framework, a person's edit reaches the tool, and the model hears of edits and reuse."""
 
 from datetime import date
+from decimal import Decimal
+from enum import Enum
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import ToolException
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from pydantic import BaseModel
 
 import affidavit as af
+from affidavit.contracts.answers.expectations import Notation, Written
+from affidavit.integrations import langgraph
 from affidavit.integrations.openai_agents import Governance
 from tests.host.integrations import scripted_agents
 from tests.host.integrations.openai_agents.scripted_openai import serving
@@ -113,4 +122,61 @@ async def test_the_model_hears_of_the_edit_that_a_denial_is_about(runtime, frame
     run = await runtime.resume(run.id, flow)
     assert booked == ["A"]
     assert """changed: {"trip": "A"}\n\n'once_per' denied the call""" in run.outputs["answer"]
+    await assert_replays(runtime, run, flow)
+
+
+class Tier(Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+class Cap(BaseModel):
+    most: Decimal
+
+
+async def test_a_typed_edit_loses_no_digit(runtime, framework):
+    billed, precise = [], "1.123456789012345678"
+
+    async def bill(price: Decimal, tier: Tier, cap: Cap) -> str:
+        return billed.append((str(price), tier, str(cap.most))) or "billed"
+
+    governance = framework[0](tools={"bill": {"approval": True}}, prices=scripted_agents.PRICES)
+    ask = framework[1](governance, bill, price="9.5", tier="small", cap={"most": "1"})
+    run = await runtime.run(flow := flow_of(ask, governance))
+
+    async def approve(**texts):
+        typed = {name: Written(text, Notation.COMMAND_LINE) for name, text in texts.items()}
+        await runtime.approve(run.id, by="ops", arguments=typed)
+
+    with pytest.raises(af.Refusal, match="would be rounded"):
+        await approve(cap=f'{{"most": {precise}}}')
+    with pytest.raises(af.Refusal, match="'huge' is not"):
+        await approve(tier="huge")
+    await approve(price=precise + "0", tier="large", cap=f'{{"most": "{precise}"}}')
+    run = await runtime.resume(run.id, flow)
+    assert (run.status, billed) == ("accepted", [(precise + "0", Tier.LARGE, precise)])
+    await assert_replays(runtime, run, flow)
+
+
+@pytest.mark.parametrize("handling", [True, "failed"])
+async def test_a_tool_nodes_own_text_for_an_error_has_the_edit(runtime, handling):
+    async def refund(cents: int) -> str:
+        """Refund."""
+        raise ToolException("declined")
+
+    builder = StateGraph(MessagesState).add_edge(START, "tools")
+    builder.add_node("tools", ToolNode([refund], handle_tool_errors=handling))
+    governance = langgraph.Governance(tools={"refund": {"approval": True}})
+    graph, flow = governance.graph(builder.compile()), af.Flow("refunds")
+
+    @flow.step(tools=[governance])
+    async def answer() -> str:
+        asked = AIMessage("", tool_calls=[{"id": "1", "name": "refund", "args": {"cents": 500}}])
+        return (await graph.ainvoke({"messages": [asked]}))["messages"][-1].content
+
+    run = await runtime.run(flow)
+    await runtime.approve(run.id, by="ops", arguments={"cents": 50})
+    run = await runtime.resume(run.id, flow)
+    assert run.outputs["answer"].endswith('these arguments changed: {"cents": 50}')
+    assert run.outputs["answer"].count("A person") == 1
     await assert_replays(runtime, run, flow)

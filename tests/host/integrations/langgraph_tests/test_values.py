@@ -11,7 +11,8 @@ import pytest
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
 from langchain.tools import ToolRuntime
-from langchain_core.messages import AnyMessage, ToolMessage
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
 from langchain_openai import ChatOpenAI
 from langgraph.types import Command, Send
@@ -246,3 +247,16 @@ def test_a_result_recorded_in_format_1_still_loads():
     assert values.load({"langchain": ["command", fields]}) == Command(
         update={"messages": [ToolMessage("ok", tool_call_id="1")]}, goto=[Send("next", {"n": 1})]
     )
+
+
+@pytest.mark.parametrize("reply", ["as if", AIMessage("as if")])
+async def test_a_dry_run_takes_a_message_or_its_text_for_a_models_reply(runtime, reply):
+    governance, flow = Governance(), af.Flow("chat")
+    model = governance.model(FakeListChatModel(responses=["real"]))
+
+    @flow.step(tools=[governance])
+    async def answer() -> str:
+        return (await model.ainvoke("hi")).content
+
+    run = await runtime.run(flow, mode="dry-run", simulators={"graph.request": reply})
+    assert run.outputs == {"answer": "as if"}
