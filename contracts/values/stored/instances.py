@@ -153,12 +153,12 @@ def _built(layout: Layout, sections: Mapping[str, Any]) -> Any:
         _set(instance, layout, name, value)
     if layout.caches_hash:
         _set(instance, layout, _HASH_CACHE, None)
+    if not layout.is_tuple and len(fields) < len(layout.fields):
+        _fill_new_fields(instance, layout, sections)
     if layout.is_model:
         _finish_model(instance, layout, sections)
     elif sections.get("extra") or sections.get("private"):
         raise Unfit(f"{layout.name} is no longer a pydantic model")
-    if not layout.is_tuple and len(fields) < len(layout.fields):
-        _fill_new_fields(instance, layout, sections)
     return instance
 
 
@@ -185,7 +185,9 @@ def _finish_model(instance: Any, layout: Layout, sections: Mapping[str, Any]) ->
         extra = {}
     for name, attribute in cls.__private_attributes__.items():
         if name not in private:
-            if attribute.default_factory is not None:
+            if getattr(attribute, "default_factory_takes_validated_data", False):
+                private[name] = attribute.default_factory({**vars(instance), **private})
+            elif attribute.default_factory is not None:
                 private[name] = attribute.default_factory()
             elif type(attribute.default).__name__ != "PydanticUndefinedType":
                 private[name] = copy.deepcopy(attribute.default)
