@@ -279,6 +279,10 @@ class _RecordedStream(CompletedStreamedResponse):
             self._event_iterator = self._events()
         return self._event_iterator
 
+    async def close_stream(self) -> None:
+        """An agent's `cancel()` arrives as this alone."""
+        self._cancelled = True
+
     def get(self) -> ModelResponse:
         response = super().get()
         return replace(response, parts=self.response.parts) if self._finished else response
