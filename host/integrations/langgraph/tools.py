@@ -6,6 +6,7 @@ Validation, injected arguments and `handle_tool_error` stay outside the call, as
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy as shallow_copy
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -147,13 +148,20 @@ def _told(result: Any, request: str, notes: list[str]) -> Any:
     if not notes:
         return result
 
+    def noted(content: Any) -> Any:
+        if isinstance(content, str):
+            return "\n\n".join([content, *notes])
+        return [*content, *({"type": "text", "text": note} for note in notes)]
+
     def told(part: Any) -> Any:
         match part:
-            case ToolMessage(content=str(text)) if part.tool_call_id == request:
-                return part.model_copy(update={"content": "\n\n".join([text, *notes])})
-            case ToolMessage(content=list(blocks)) if part.tool_call_id == request:
-                more = [{"type": "text", "text": note} for note in notes]
-                return part.model_copy(update={"content": [*blocks, *more]})
+            case ToolMessage() if part.tool_call_id == request:
+                return part.model_copy(update={"content": noted(part.content)})
+            case {"content": str() | list() as content} if part.get("tool_call_id") == request:
+                return {**part, "content": noted(content)}
+            case Command(update=state) if hasattr(state, "__dict__"):
+                vars(state := shallow_copy(state)).update(told(vars(state)))
+                return replace(part, update=state)
             case Command():
                 return replace(part, update=told(part.update))
             case list() if type(part) is list:
