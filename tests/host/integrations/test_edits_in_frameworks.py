@@ -4,6 +4,7 @@ from datetime import date
 from decimal import Decimal
 from enum import Enum
 
+import agents
 import pytest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException
@@ -103,6 +104,20 @@ async def test_the_agents_sdks_text_for_an_error_has_the_edit(runtime):
         await runtime.approve(run.id, by="ops", arguments={"cents": 50})
         run = await runtime.resume(run.id, flow)
         assert run.outputs["answer"].endswith('these arguments changed: {"cents": 50}')
+        await assert_replays(runtime, run, flow)
+
+
+async def test_the_agents_sdks_structured_output_has_the_edit(runtime):
+    async def refund(cents: int):
+        return agents.ToolOutputText(text="paid")
+
+    governance = Governance(tools={"refund": {"approval": True}}, prices=scripted_agents.PRICES)
+    with serving() as provider:
+        flow = flow_of(on_the_agents_sdk(governance, refund, {"cents": 500}, provider), governance)
+        run = await runtime.run(flow)
+        await runtime.approve(run.id, by="ops", arguments={"cents": 50})
+        run = await runtime.resume(run.id, flow)
+        assert "'paid'" in run.outputs["answer"] and '{"cents": 50}' in run.outputs["answer"]
         await assert_replays(runtime, run, flow)
 
 

@@ -107,6 +107,35 @@ def test_a_bounded_search_is_reserved_for_at_its_worst(searches):
     assert spent.usd < quote(MESSAGES, **asked).reserve.usd < spent.usd * Decimal("1.05")
 
 
+@pytest.mark.parametrize(
+    ("api", "tool"),
+    [
+        (RESPONSES, {"type": "shell", "environment": {"type": "local"}}),
+        (RESPONSES, {"type": "apply_patch"}),
+        (MESSAGES, {"type": "bash_20250124", "name": "bash"}),
+    ],
+)
+def test_a_tool_that_the_provider_describes_is_reserved_for(api, tool):
+    assert 8192 < quote(api, tools=[tool]).reserve.tokens < 12_000
+
+
+def test_a_tool_search_needs_a_limit_only_if_the_provider_runs_it():
+    search = {"type": "tool_search"}
+    assert quote(RESPONSES, tools=[search]).reserve.usd is None
+    assert quote(RESPONSES, tools=[search], max_tool_calls=2).reserve.usd > 0
+    assert quote(RESPONSES, tools=[search | {"execution": "client"}]).reserve.usd > 0
+
+
+def test_dearer_options_raise_the_reserve_and_endless_ones_leave_none():
+    plain = quote(CHAT).reserve
+    predicted = quote(CHAT, prediction={"type": "content", "content": "x" * 1000}).reserve
+    assert predicted.tokens > plain.tokens + 2000
+    assert quote(CHAT, prompt_cache_options={"ttl": "12h"}).reserve.usd > plain.usd * Decimal("1.5")
+    assert quote(RESPONSES, reasoning={"mode": "pro"}).reserve.usd is None
+    compacting = {"edits": [{"type": "compact_20260112"}]}
+    assert quote(MESSAGES, context_management=compacting).reserve.usd is None
+
+
 def test_a_file_search_is_bounded_by_its_results():
     tools = [{"type": "file_search", "max_num_results": 2}]
     assert 8192 < quote(RESPONSES, tools=tools, max_tool_calls=1).reserve.tokens < 12_000
