@@ -91,7 +91,7 @@ def example(arguments):
 
 def test(arguments, extra="test", module="pytest"):
     set_up(extra)
-    workers = min(MOST_WORKERS, (os.cpu_count() or 1) + 1)  # One is often waiting for a sync.
+    workers = min(MOST_WORKERS, os.cpu_count() or 1)
     return call(BIN / "python", "-m", module, "-n", workers, "--dist=worksteal", *arguments)
 
 
