@@ -58,6 +58,13 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The everyday run need not import every framework, only to leave its tests out."""
+    if config.option.markexpr == "not slow" and collection_path.suffix == ".py":
+        return str(collection_path).removeprefix(f"{ROOT}/tests/").startswith(SLOW_PLACES) or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """The everyday run takes each test on one event loop, half on each, and leaves the other.

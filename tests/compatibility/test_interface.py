@@ -24,6 +24,7 @@ POSTGRES_FUNCTIONS = {1: "668aca580ea7ee5f"}
 """By the schema's version. They are put in place only after a migration, so a change needs one."""
 
 
+@pytest.mark.slow
 def test_the_interface_is_the_one_that_was_promised():
     pytest.importorskip("agents")
     found = subprocess.check_output([sys.executable, HERE / "surface.py"], text=True)

@@ -70,6 +70,7 @@ def test_a_fork_repeats_a_write_only_when_told_to(cli, shop, sent, options, stat
     ("option", "payments"),
     [("--adopt", ["ann 5"]), ("--repeat", ["ann 5", "ann 6"]), ("--set-aside", ["ann 5", "ann 6"])],
 )
+@pytest.mark.slow
 def test_a_diverged_fork_prints_commands_that_get_past_it(cli, shop, sent, option, payments):
     cli("run", shop, "--input", "to=ann")
     lines = cli("fork", "last", "--input", "cents=6").out.splitlines()

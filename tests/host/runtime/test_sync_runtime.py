@@ -74,6 +74,7 @@ def test_every_option_of_open_runtime_is_mirrored():
 
 
 @backends
+@pytest.mark.slow
 def test_many_threads_share_a_runtime_and_steps_see_their_own_caller(store, backend):
     flow = af.Flow("shared")
     all_running = threading.Barrier(8, timeout=30)
