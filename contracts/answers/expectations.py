@@ -117,10 +117,13 @@ class Expected:
 def _check_no_digit_is_lost(text: str) -> None:
     """A number in an object is read as a float, though its class may make a `Decimal` of it."""
     numbers: list[str] = []
-    with suppress(ValueError):
-        if isinstance(parse_json(text, numbers.append), dict | list):
-            for number in (n for n in numbers if Decimal(n) != Decimal(repr(float(n)))):
-                raise Fault(f"{number:.40} would be rounded. Put it in quotes")
+    try:
+        value = parse_json(text, numbers.append)
+    except ValueError:
+        return
+    rounded = [number for number in numbers if Decimal(number) != Decimal(repr(float(number)))]
+    if rounded and isinstance(value, dict | list):
+        raise Fault(f"{rounded[0]:.40} would be rounded. Put it in quotes")
 
 
 def _json_or_text(text: str) -> Any:

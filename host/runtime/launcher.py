@@ -33,8 +33,6 @@ from affidavit.runtime.lineage import LineageReader
 from affidavit.runtime.modes import ModeOptions
 from affidavit.runtime.reader import Reader
 
-_AGAIN = (Mode.REPLAY, Mode.EXPERIMENT)
-
 
 async def run_request(
     system: System,
@@ -190,7 +188,7 @@ def first_event(
         redaction=edition,
         session=earlier.started.session if earlier else None,
         # What a replay or a sample spends is no customer's doing.
-        labels=earlier.started.labels if earlier and mode not in _AGAIN else (),
+        labels=earlier.started.labels if earlier and not mode.reruns else (),
     )
     return started, (*payloads, packed.origin) if packed.origin else payloads
 

@@ -93,32 +93,31 @@ async def test_the_model_hears_that_a_result_is_reused_on_every_pass(runtime, fr
     assert paid == ["A"]
 
 
-async def test_the_agents_sdks_text_for_an_error_has_the_edit(runtime):
-    async def refund(cents: int) -> str:
-        raise af.ToolError("declined")
-
+async def answer_after_an_edit_on_the_agents_sdk(runtime, refund):
     governance = Governance(tools={"refund": {"approval": True}}, prices=scripted_agents.PRICES)
     with serving() as provider:
         flow = flow_of(on_the_agents_sdk(governance, refund, {"cents": 500}, provider), governance)
         run = await runtime.run(flow)
         await runtime.approve(run.id, by="ops", arguments={"cents": 50})
         run = await runtime.resume(run.id, flow)
-        assert run.outputs["answer"].endswith('these arguments changed: {"cents": 50}')
         await assert_replays(runtime, run, flow)
+    return run.outputs["answer"]
+
+
+async def test_the_agents_sdks_text_for_an_error_has_the_edit(runtime):
+    async def refund(cents: int) -> str:
+        raise af.ToolError("declined")
+
+    answer = await answer_after_an_edit_on_the_agents_sdk(runtime, refund)
+    assert answer.endswith('these arguments changed: {"cents": 50}')
 
 
 async def test_the_agents_sdks_structured_output_has_the_edit(runtime):
     async def refund(cents: int):
         return agents.ToolOutputText(text="paid")
 
-    governance = Governance(tools={"refund": {"approval": True}}, prices=scripted_agents.PRICES)
-    with serving() as provider:
-        flow = flow_of(on_the_agents_sdk(governance, refund, {"cents": 500}, provider), governance)
-        run = await runtime.run(flow)
-        await runtime.approve(run.id, by="ops", arguments={"cents": 50})
-        run = await runtime.resume(run.id, flow)
-        assert "'paid'" in run.outputs["answer"] and '{"cents": 50}' in run.outputs["answer"]
-        await assert_replays(runtime, run, flow)
+    answer = await answer_after_an_edit_on_the_agents_sdk(runtime, refund)
+    assert "'paid'" in answer and '{"cents": 50}' in answer
 
 
 async def test_the_model_hears_of_the_edit_that_a_denial_is_about(runtime, framework):
