@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
-from affidavit.actors.planner import key_claims
+from affidavit.actors.planner import doubts, key_claims
 from affidavit.actors.planner.budget_queue import BudgetQueue
 from affidavit.actors.planner.earlier_calls import EarlierCallTracker
 from affidavit.actors.planner.inherited_calls import InheritedCalls
@@ -22,7 +22,6 @@ from affidavit.contracts.plans.program import Tool
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import (
     MARKS,
-    OWN_CALLS,
     covers,
     entropy_source,
     is_tool_call,
@@ -31,9 +30,8 @@ from affidavit.contracts.record.calls import (
 from affidavit.contracts.record.fold import DISPATCH, WAIT
 from affidavit.contracts.record.ledger import amounts_of
 from affidavit.contracts.record.state import is_unknown_write
-from affidavit.contracts.record.waits import NO_TERMS, Terms
+from affidavit.contracts.record.waits import Terms
 from affidavit.contracts.refusals import Refusal
-from affidavit.contracts.verdicts.arbitration import ASKING_MODES
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Effect,
@@ -43,7 +41,6 @@ from affidavit.contracts.vocabulary import (
     RequestKind,
     Result,
     Visibility,
-    Withdrawal,
 )
 
 _NO_PASSES: frozenset[ActivePass] = frozenset()
@@ -285,7 +282,8 @@ class CallGate:
             isinstance(proposal.message, m.ReuseCall) and not self._replaying
         )
         made |= self._is_ordered(message.call)
-        if message.call.undoes and not made and (why := self._doubt_about_undo(proposal)):
+        is_new_undo, undoing = message.call.undoes and not made, proposal.by.frame.undoing
+        if is_new_undo and (why := doubts.about_undo(self._log, undoing)):
             self._log.ask(RequestKind.UNDO, message.call.step, message.call, why=why)
             return message.reply.send(m.Parked())
         for by in () if made else proposal.by.enclosing():
@@ -297,28 +295,6 @@ class CallGate:
     def _is_ordered(self, call: e.Call) -> bool:
         """Whether it is an undo that a person, told why it was held back, has said to send."""
         return bool(call.undoes) and self._fold.was_ordered(call)
-
-    def _doubt_about_undo(self, proposal: _Proposal) -> str | None:
-        undoing = proposal.by.frame.undoing
-        if self._fold.started.mode not in ASKING_MODES:
-            return None
-        if undoing and undoing.lacks_guards:
-            return "a guard on it belongs to a child flow that is no longer at hand"
-        if self._log.backed_up:
-            return "this store is a backup, and the run may have ended well in the original"
-        return None
-
-    def _doubt_about_backup(self, call: e.Call) -> str | None:
-        """`reconcile` can't say that the original, which got its answer, never wanted the write."""
-        if call.effect is not Effect.WRITE or call.undoes or call.tool in OWN_CALLS:
-            return None
-        if self._fold.started.mode in ASKING_MODES and any(
-            state.withdrawn in (Withdrawal.EXPIRED, Withdrawal.GIVEN_UP)
-            and state.request.request_kind is not RequestKind.TIMER
-            for state in self._fold.requests.values()
-        ):
-            return "this store is a backup, and the original may have had an answer that it lacks"
-        return None
 
     def _guard_next(self) -> None:
         if self._guarding is not None or not self._guard_queue:
@@ -360,8 +336,9 @@ class CallGate:
         has_new_code = self._fold.upgrades.at or self._fold.started.edited
         has_new_code = has_new_code and not call.undoes
         if has_new_code and isinstance(message, m.ProposeCall) and not (state and state.tries):
-            message = self._with_doubts(proposal, message, state)
-        why = self._doubt_about_backup(call) if self._log.backed_up else None
+            tool = self._tool(proposal) if is_tool_call(call) else None
+            message = doubts.about_new_code(message, state, tool, self._inherited)
+        why = doubts.about_backup(self._log, call) if self._log.backed_up else None
         if why and isinstance(message, m.ProposeCall):
             message = evolve(message, needs=message.needs or RequestKind.APPROVAL)
         if not (state or self._control.allows_entropy(proposal.by, entropy_source(call))):
@@ -411,21 +388,6 @@ class CallGate:
             and not may_have_written(reused[0].state)
             and any(map(self.open_waits().is_taken, signals))
         )
-
-    def _with_doubts(
-        self, proposal: _Proposal, message: m.ProposeCall, state: e.CallState | None
-    ) -> m.ProposeCall:
-        """What a person must answer, whatever new code says, because of what older code did."""
-        call = message.call
-        # No plan shows every move of a write, so a person says whether a second is meant.
-        may_repeat = not state or state.repeats
-        first = self._inherited.old_writes.repeated_by(call) if may_repeat else None
-        if first is not None and not self._tool(proposal).repeatable:
-            repeats = message.repeats or first
-            return evolve(message, needs=RequestKind.REPEAT, repeats=repeats, terms=NO_TERMS)
-        if message.needs is None and (call.tool, call.digest) in self._inherited.edited:
-            return evolve(message, needs=RequestKind.APPROVAL)
-        return message
 
     def _needs_a_person(self, message: m.ProposeCall, state: e.CallState | None) -> bool:
         started = self._fold.started
@@ -485,7 +447,8 @@ class CallGate:
     ) -> None:
         """Record the intent. A write's or a paid call's grant is sent only once that is synced."""
         call, is_new = message.call, message.call.id not in self._fold.calls
-        doubted = call.effect is Effect.WRITE and self._may_be_sent_before_restore(message)
+        is_write = call.effect is Effect.WRITE
+        doubted = is_write and doubts.may_be_sent_before_restore(self._log, message)
         if call.undo and (children := _children_that_guard(by, call.undo)):
             call = evolve(call, undo_guarded_in=children)
         edited = message.edit.arguments.ref if message.edit else None
@@ -540,13 +503,6 @@ class CallGate:
             return True
         proposal.message.reply.send(m.Parked())
         return False
-
-    def _may_be_sent_before_restore(self, message: m.ProposeCall) -> bool:
-        """Whether the original store may have sent this write after the backup was taken."""
-        backed_up, state = self._log.backed_up, self._fold.calls.get(message.call.id)
-        was_sent_since = state and state.tries and max(state.opened, state.resent) > backed_up
-        is_in_doubt = bool(backed_up or message.key_in_doubt) and not was_sent_since
-        return is_in_doubt and self._fold.started.mode not in (Mode.DRY_RUN, Mode.EXPERIMENT)
 
 
 def _children_that_guard(by: ActivePass, tool: str) -> tuple[str, ...]:
