@@ -33,7 +33,7 @@ def _as_text(tool: str, value: object, depth: int) -> Json:
         case str():
             return unicodedata.normalize("NFC", value)
         case int() | float() | Decimal():
-            text = f"{Decimal(str(value)):f}"
+            text = f"{Decimal(str(value or 0)):f}"  # Zero has no sign.
             return text.rstrip("0").removesuffix(".") if "." in text else text
         case datetime() if value.tzinfo is not None:
             return value.astimezone(UTC).isoformat()

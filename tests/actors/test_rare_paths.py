@@ -33,6 +33,7 @@ def test_once_keys_are_one_only_where_they_read_the_same():
     alike = [
         [Enum("Kind", {"A": 100}).A, 100, "100", 100.0, Decimal("1E+2")],
         [10],
+        [0, "0", 0.0, -0.0, Decimal("-0.00")],
         [noon, noon.astimezone(timezone(timedelta(hours=9)))],
         [noon.replace(tzinfo=None)],
         [date(2026, 1, 1), "2026-01-01"],
