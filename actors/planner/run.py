@@ -13,6 +13,7 @@ from affidavit.actors.mail import loop
 from affidavit.actors.mail import messages as m
 from affidavit.actors.mail import store_messages as sm
 from affidavit.actors.mail.channels import Reply, Snapshot
+from affidavit.actors.planner import late_receipts
 from affidavit.actors.planner.call_gate import has_consequences
 from affidavit.actors.planner.checks import arbitrate, record_decision
 from affidavit.actors.planner.conflicts import (
@@ -24,11 +25,10 @@ from affidavit.actors.planner.log import RunLog
 from affidavit.actors.planner.scheduler import Scheduler
 from affidavit.actors.planner.signals import make_due, record_signal, warn_of_unreceived
 from affidavit.actors.planner.state import ActiveRun, StepSlots
-from affidavit.actors.redaction import redaction_warnings
 from affidavit.contracts.experiments.comparison import UNANSWERED
 from affidavit.contracts.limits import Limits
-from affidavit.contracts.names import ROOT, RunKey, step_name, within
-from affidavit.contracts.payloads import Payload, Ref
+from affidavit.contracts.names import ROOT, RunKey, within
+from affidavit.contracts.payloads import Ref
 from affidavit.contracts.plans.changes import environment_changes, plan_changes
 from affidavit.contracts.plans.plan import Plan
 from affidavit.contracts.plans.program import Program
@@ -40,17 +40,14 @@ from affidavit.contracts.record.requests import LateReceipt, Reminder, Signal, a
 from affidavit.contracts.record.state import Record
 from affidavit.contracts.record.undos import FORKED, is_undoing, undoes_all, write_of
 from affidavit.contracts.refusals import Refusal, running_run
-from affidavit.contracts.secrets.details import cut, detail_of
 from affidavit.contracts.sessions import takes_turns
 from affidavit.contracts.summaries.runs import refs_of_run
 from affidavit.contracts.vocabulary import (
     CallStatus,
     Cut,
-    Effect,
     Mode,
     RequestKind,
     Status,
-    Visibility,
     Withdrawal,
 )
 
@@ -256,26 +253,12 @@ class OwnedRun:
             raise Refusal("run.sealed", f"Run {fold.run_id} has ended.")
         if not self.active:
             self._recover()
-        if (state := fold.calls.get(receipt.id)) is not None and state.call.effect is Effect.WRITE:
-            if state.status is CallStatus.UNKNOWN:
-                self.log.outbox.offer(fold.key, message.payloads)
-                where = f"a result of {state.call.tool} in step {step_name(state.call.step)!r}"
-                self.log.note(redaction_warnings(where, message.payloads))
-                is_awaited = receipt.id in self._executing
-                self._executing[receipt.id] = state.call
-                self.record_outcome(m.CallEnded(fold.key, receipt, is_awaited, Reply()))
-                self._kept_late += (receipt.id,)
-            elif state.resent or state.result != receipt.result:
-                self._warn_of_second_result(state.call, message.payloads[0])
+        if late_receipts.admit(self.log, receipt, message.payloads):
+            is_awaited = receipt.id in self._executing
+            self._executing[receipt.id] = fold.calls[receipt.id].call
+            self.record_outcome(m.CallEnded(fold.key, receipt, is_awaited, Reply()))
+            self._kept_late += (receipt.id,)
         self.report(message.reply)
-
-    def _warn_of_second_result(self, call: e.Call, result: Payload) -> None:
-        """A warning is shown to every operator, so it has the result only if its step's are."""
-        is_shown = self.fold.steps[call.step].started.visibility == Visibility.OPERATOR
-        said = Payload.of(bytes(detail_of(cut(result.data.decode()) if is_shown else "(withheld)")))
-        self.log.outbox.offer(self.fold.key, (said,))
-        summary = f"A call to {call.tool} also returned on a host that lost this run."
-        self.log.note([e.Warned("call.late_receipt", summary, said.ref)])
 
     def upgrade(self, message: m.Upgrade) -> None:
         """Record what a trial found, unless the run has changed since."""
@@ -376,7 +359,8 @@ class OwnedRun:
             self.log.emit(outcome)
         state = fold.calls[outcome.id]
         call = state.call
-        if state.cost is not before.cost and state.cost.exceeds(before.cost):
+        is_dearer = state.cost is not before.cost and state.cost.exceeds(before.cost)
+        if is_dearer and before.status is not CallStatus.VOID:
             summary = f"A call to {call.tool} cost more than its reserve."
             self.log.note([e.Warned("cost.above_reserve", summary)])
         overrun = fold.accounts[call.step].shortfall({})

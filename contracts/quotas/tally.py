@@ -40,7 +40,7 @@ _OBSERVE = Mode.OBSERVE.value
 
 
 class Charge(NamedTuple):
-    """A call that counts at its reserve, because it is in flight or its outcome is unknown."""
+    """A call whose cost may yet change: it is in flight, of unknown outcome, or void."""
 
     tenant: str
     run_id: str
@@ -171,6 +171,13 @@ class Tally:
                 self._hold(meters, -charge.tokens, -charge.usd)
             self._forget(charge)
 
+    def _void(self, key: RunKey, call: str) -> None:
+        """It is free, but its charge is kept, in case a late receipt gives it a cost after all."""
+        if charge := self.charges.get(key, _EMPTY).get(call):
+            self._settle(key, call, _EMPTY)
+            free = charge._replace(tokens=0, usd=0, in_flight=False, request=None)
+            self.charges.setdefault(key, {})[call] = free
+
     def _forget(self, charge: Charge) -> None:
         charges = self.charges[charge[:2]]
         del charges[charge.call]
@@ -221,6 +228,9 @@ class Tally:
             body = loads(entry.body)
             self._settle(entry[:2], body["id"], body.get("cost", _EMPTY))
 
+    def _voided(self, entry: Entry) -> None:
+        self._void(entry[:2], loads(entry.body)["id"])
+
     def _withheld(self, entry: Entry) -> None:
         body = loads(entry.body)
         self._settle((entry.tenant, body["run"]), body["call"], _EMPTY, calls=-1)
@@ -242,7 +252,7 @@ class Tally:
                 if body["granted"]:
                     self._forget(charge)
                 else:
-                    self._settle(entry[:2], charge.call, _EMPTY)
+                    self._void(entry[:2], charge.call)
 
 
 _RULES = {
@@ -255,7 +265,7 @@ _RULES = {
     e.IntentWithheld.kind: Tally._withheld,
     e.CallReceipt.kind: Tally._ended,
     e.CallFailed.kind: Tally._ended,
-    e.CallVoid.kind: Tally._ended,
+    e.CallVoid.kind: Tally._voided,
     e.CallUnknown.kind: Tally._unknown,
     e.RequestOpened.kind: Tally._asked,
     e.RequestAnswered.kind: Tally._answered,

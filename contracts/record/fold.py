@@ -117,6 +117,7 @@ class Fold:
         "inherited",
         "judged",
         "key",
+        "let_go",
         "noted",
         "products",
         "requests",
@@ -198,6 +199,8 @@ class Fold:
         self.due_us: int | None = None
         self.claims: dict[str, dict[str, Claim]] = _EMPTY
         """By a call's id, and then by key."""
+        self.let_go: dict[str, dict[str, e.KeyClaimed]] = _EMPTY
+        """Likewise, the claims that ended because their write was said not to have happened."""
         self.reusers: dict[str, set[str]] = _EMPTY
         """By key, the steps that were given its write's result."""
         self._undecided: dict[str, CallState] = _EMPTY
@@ -674,6 +677,9 @@ class Fold:
             claims[event.key] = claim._replace(state=event.state)
         elif not claims:
             del self.claims[event.call]
+        if (state := self.calls.get(event.call)) and state.status is CallStatus.VOID:
+            self.let_go = self.let_go or {}
+            self.let_go.setdefault(event.call, {})[event.key] = claim.event
         if event.result is not None:
             self.calls[event.call] = evolve(self.calls[event.call], once_key=event.key)
 
@@ -691,6 +697,8 @@ class Fold:
         before = self.calls.get(event.id)
         transitions.check_call(before.status if before else None, event)
         assert before is not None
+        if not before.tries and before.status is CallStatus.VOID:
+            raise IllegalEvent(f"{event.kind} can't happen to a call that was never sent")
         if self._undecided:
             self._undecided.pop(event.id, None)
         after = calls.after_outcome(before, event, self.seq, self.at_us)

@@ -20,7 +20,6 @@ ONLY_WHILE_RUNNING: frozenset[type[e.Event]] = frozenset(
         e.ChildStarted,
         e.ChildEnded,
         e.CallIntent,
-        e.KeyClaimed,
         e.CallDenied,
         e.CallRefused,
         e.CallReused,
@@ -43,7 +42,7 @@ STEP_FROM: Mapping[type[e.Event], frozenset[StepStatus | None]] = {
 CALL_FROM: Mapping[type[e.Event], frozenset[C | None]] = {
     e.CallIntent: frozenset({None, C.REQUESTED, C.FAILED, C.UNKNOWN, C.VOID}),
     e.CallWithheld: frozenset({C.SENT}),
-    e.CallReceipt: frozenset({C.SENT, C.UNKNOWN}),
+    e.CallReceipt: frozenset({C.SENT, C.UNKNOWN, C.VOID}),
     e.CallFailed: frozenset({C.SENT, C.UNKNOWN}),
     e.CallUnknown: frozenset({C.SENT, C.FAILED}),
     e.CallVoid: frozenset({C.SENT, C.UNKNOWN}),

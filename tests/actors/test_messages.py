@@ -185,7 +185,7 @@ def test_a_step_that_has_ended_never_starts_or_ends_again():
 
 def test_a_receipt_needs_an_intent_and_is_final():
     statuses = (None, *af.CallStatus)
-    assert allowed_from(t.check_call, statuses, e.CallReceipt) == {"sent", "unknown"}
+    assert allowed_from(t.check_call, statuses, e.CallReceipt) == {"sent", "unknown", "void"}
     assert "sent" not in allowed_from(t.check_call, statuses, e.CallIntent)
     for kind in t.CALL_FROM:
         assert not allowed_from(t.check_call, statuses, kind) & {"returned", "denied"}
