@@ -8,7 +8,7 @@ from database import store_in
 from workloads import FIRST
 
 import affidavit as af
-from engines import warm_up
+from engines import start_clock, warm_up
 
 CUSTOMER = {"name": "Ada", "tier": "gold"}
 RUN_BUDGET = af.Budget(usd=100, seconds=3600, calls=100_000)
@@ -131,8 +131,7 @@ async def timed(workload, place, tally):
     flow, first = flow_of(workload, tally), warm_up(workload)
     async with af.open_runtime(store_in(place)) as runtime:
         await drive(runtime, flow_of(first, tally), first)
-        tally.clear()
-        began = time.perf_counter()
+        began = start_clock(tally)
         await drive(runtime, flow, workload)
         return time.perf_counter() - began
 

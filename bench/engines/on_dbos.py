@@ -13,7 +13,7 @@ from database import Schema
 from dbos import DBOS
 from workloads import FIRST
 
-from engines import warm_up
+from engines import start_clock, warm_up
 
 
 def plain_driver(tally):
@@ -118,8 +118,7 @@ def seconds(setting, workload, place, tally):
 
     async def timed():
         await drive(warm_up(workload))
-        tally.clear()
-        began = time.perf_counter()
+        began = start_clock(tally)
         await drive(workload)
         return time.perf_counter() - began
 

@@ -21,7 +21,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import END, START, StateGraph
 from workloads import FIRST
 
-from engines import warm_up
+from engines import start_clock, warm_up
 
 
 class State(TypedDict):
@@ -102,8 +102,7 @@ def in_threads(workload, opening, tally):
         saver.setup()
         graph, first = graph_of(workload, tally, saver), warm_up(workload)
         drive(graph_of(first, tally, saver), first)
-        tally.clear()
-        began = time.perf_counter()
+        began = start_clock(tally)
         drive(graph, workload)
         return time.perf_counter() - began
 
@@ -120,8 +119,7 @@ async def on_asyncio(workload, opening, tally):
         await saver.setup()
         graph, first = graph_of(workload, tally, saver), warm_up(workload)
         await drive(graph_of(first, tally, saver), first)
-        tally.clear()
-        began = time.perf_counter()
+        began = start_clock(tally)
         await drive(graph, workload)
         return time.perf_counter() - began
 

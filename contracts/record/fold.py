@@ -161,7 +161,7 @@ class Fold:
         self._about: dict[tuple[str, str], list[e.Found]] = {}
         self.products: dict[str, Product] = _EMPTY
         self.noted: dict[e.Event, None] = {}
-        self.warnings: tuple[e.Warned, ...] = ()
+        self.warnings: list[e.Warned] = []
         self.experiment: str | None = None
         self.secrets: list[str] = []
         self.judged: e.Judged | None = None
@@ -325,7 +325,7 @@ class Fold:
         self.noted[event] = None
         match event:
             case e.Warned():
-                self.warnings += (event,)
+                self.warnings.append(event)
             case e.SecretUsed():
                 self.secrets.append(event.name)
             case e.WorkerUsed():
@@ -457,7 +457,7 @@ class Fold:
             status=self.status,
             sealed=self.sealed,
             divergence=self.divergence,
-            warnings=self.warnings,
+            warnings=tuple(self.warnings),
             workers=tuple(_listed_under(self._workers_of, accounts)),
             problems=self.finalized.problems if self.finalized else (),
             judged=self.judged,
