@@ -10,6 +10,7 @@ from affidavit.contracts.payloads import ref_of, refs_in
 from affidavit.contracts.record import events as e
 from affidavit.contracts.record.calls import after_outcome
 from affidavit.contracts.record.fold import fold_events
+from affidavit.contracts.record.transitions import IllegalEvent
 from affidavit.contracts.values.jsontext import dumps_text
 from affidavit.contracts.vocabulary import CallStatus, Effect, Mode, RequestKind
 
@@ -40,6 +41,18 @@ def test_nothing_in_a_runs_accounts_leads_back_to_itself():
 def test_each_account_comes_just_ahead_of_those_beneath_it():
     paths = [account.path for account in nested_run().accounts_under("")]
     assert paths == ["", "a", "a/flow:1", "a/flow:1/c", "b"]
+
+
+def test_a_void_call_takes_a_receipt_only_if_it_was_sent():
+    fold = nested_run()
+    sent, unsent = (e.Call(name, "b", "b", "pay", Effect.WRITE, "", REF) for name in "xy")
+    for event in (e.CallIntent(sent), e.CallVoid("x", "ops"), e.CallLeft(unsent)):
+        fold.apply(event, 0)
+    assert {state.status for state in fold.calls.values()} == {CallStatus.VOID}
+    fold.apply(e.CallReceipt("x", REF), 0)
+    assert fold.calls["x"].status is CallStatus.RETURNED
+    with pytest.raises(IllegalEvent, match="never sent"):
+        fold.apply(e.CallReceipt("y", REF), 0)
 
 
 def test_a_child_flows_record_has_its_own_requests_and_products_in_order_and_no_others():
