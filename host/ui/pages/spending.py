@@ -1,6 +1,7 @@
 """What was spent, on what and by which runs, and how much of each quota is used."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from attrs import evolve
 
@@ -10,6 +11,7 @@ from affidavit.ui.visit import Visit
 
 ROWS_ON_A_PAGE = 50
 _ALLOWANCES = 5
+DEAREST = 50
 _MOST_TABS = 8
 _DAYS = {"Today": 1, "7 days": 7, "30 days": 30}
 
@@ -60,12 +62,20 @@ def _periods(filters: Filters) -> dict[str, Filters]:
 
 async def _uses(runtime: af.Runtime, report: af.QuotaReport) -> list[tuple[af.QuotaUse, bool]]:
     """Each allowance, and whether its use has estimates. A quota's own totals don't say."""
-    quota, uses = report.quota, []
-    for use in report.use:
-        within = None if quota.per is None else (f"label:{quota.per}", use.value)
-        spent = await runtime.spending(labels=quota.where, since=report.since, within=within)
-        uses.append((use, spent.total.estimated_calls > 0))
-    return uses
+    if not report.use:
+        return []
+    quota = report.quota
+    spent = partial(runtime.spending, labels=quota.where, since=report.since)
+    if quota.per is None:
+        return [(report.use[0], (await spent()).total.estimated)]
+    # Each query reads the whole period, and the most used allowances are mostly the dearest.
+    by = f"label:{quota.per}"
+    dearest = await spent(by=by, limit=DEAREST)
+    estimated = {group.key: group.estimated for group in dearest.groups}
+    for use in report.use if dearest.group_count > DEAREST else ():
+        if use.value not in estimated:
+            estimated[use.value] = (await spent(within=(by, use.value))).total.estimated
+    return [(use, estimated.get(use.value, False)) for use in report.use]
 
 
 def _runs_of(report: af.QuotaReport, use: af.QuotaUse | None) -> str:

@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 import affidavit as af
+from affidavit.ui.pages.spending import DEAREST
 from affidavit.contracts.phrases import dollars
 from affidavit.integrations.prices import Price
 from tests.host.integrations.clients.provider import ASK, Reply, serving
@@ -141,3 +142,26 @@ def test_the_chart_counts_the_runs_of_the_list_open_ones_too(middle, page, expec
     page.get_by_role("button", name="Filter").click()
     expect(page.locator("table.runs tbody tr")).to_have_count(2)
     expect(page.get_by_label("Flow")).to_have_value("Support chat")
+
+
+def test_an_allowance_that_is_not_among_the_dearest_is_marked_too(page, expect, viewer, host):
+    one = af.Cost(usd="1", tokens=0)
+
+    @af.tool(effect="model", reserve=one, cost=lambda _: one)
+    async def dear() -> None: ...
+
+    @af.tool(effect="model", reserve=af.Cost(usd="0.01", tokens=5))
+    async def guess() -> None: ...
+
+    flow = af.Flow("mixed")
+
+    @flow.step(tools=[dear, guess])
+    async def reply(is_dear: bool) -> None:
+        await (dear if is_dear else guess)()
+
+    host.set_quota(af.Quota("tokens", tokens=10, per="customer"), by="ops")
+    host.run(flow, {"is_dear": False}, labels={"customer": "cheap"})
+    for number in range(DEAREST):
+        host.run(flow, {"is_dear": True}, labels={"customer": f"c{number}"})
+    page.goto(f"{viewer()}spending")
+    expect(page.locator(".quota .use")).to_have_text(["~5 of 10 tokens", *["0 of 10 tokens"] * 4])
