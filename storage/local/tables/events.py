@@ -74,8 +74,12 @@ def entries_of(
     wanted = list(found.keys() - {CHAIN})
     if not (wanted and positions):
         return found
-    rows = "run_id IN (SELECT unnest(?::VARCHAR[])) AND tenant = ? AND position BETWEEN ? AND ?"
-    values = [wanted, tenant, positions.start, positions.stop - 1]
+    # The scan itself tests for one run, which is quicker than a join.
+    runs, ids = (
+        ("= ?", wanted[0]) if len(wanted) == 1 else ("IN (SELECT unnest(?::TEXT[]))", wanted)
+    )
+    rows = f"run_id {runs} AND tenant = ? AND position BETWEEN ? AND ?"
+    values = [ids, tenant, positions.start, positions.stop - 1]
     if len(wanted) > 1 and positions.stop - positions.start > _NEARBY_EVENTS:
         # Positions first, so that the bodies between the runs aren't decompressed.
         places = connection.execute(f"SELECT position FROM events WHERE {rows}", values).fetchall()

@@ -61,25 +61,24 @@ class Finder:
         self.likely = range(0)
         """The positions of the payloads that were stored with the runs that were read last."""
         self._connection = connection
-        self._elsewhere: OrderedDict[int, tuple[int, int]] = OrderedDict()
-        """By key, the position and size of those that took a scan. Many runs share such ones."""
+        self._seen: OrderedDict[int, tuple[int, int]] = OrderedDict()
+        """By key, the position and size of the rows that were read last. Many runs share some."""
 
     def find(self, tenant: str, refs: Collection[Ref]) -> dict[Ref, Blob]:
         """The blobs that have a row, and others of the tenant's that may be their parts."""
         keys = {ref: key_of(tenant, ref) for ref in refs}
         wanted = set(keys.values())
-        located = {key: self._elsewhere[key] for key in wanted if key in self._elsewhere}
+        hinted = {key: self._seen[key] for key in wanted if key in self._seen}
         if self.likely:
-            near = _located(self._connection, wanted - located.keys(), self.likely)
-            located |= {key: (position, size) for key, position, size in near}
-        found = self._read(tenant, located.values())
-        if missed := {key for ref, key in keys.items() if ref not in found}:
-            scanned = _located(self._connection, missed)
-            found |= self._read(tenant, [(position, size) for _, position, size in scanned])
-            self._elsewhere.update((key, (position, size)) for key, position, size in scanned)
-            while len(self._elsewhere) > _MOST_REMEMBERED:
-                self._elsewhere.popitem(last=False)
-        return found
+            near = _located(self._connection, wanted - hinted.keys(), self.likely)
+            hinted |= {key: (position, size) for key, position, size in near}
+        found = self._read(tenant, [*hinted.values(), *self._scan(wanted - hinted.keys())])
+        # Two payloads may have one key, so a hint may have led to the other.
+        misled = {key for ref, key in keys.items() if ref not in found and key in hinted}
+        return found | self._read(tenant, self._scan(misled))
+
+    def _scan(self, keys: Collection[int]) -> list[tuple[int, int]]:
+        return [(position, size) for _, position, size in _located(self._connection, keys)]
 
     def _read(self, tenant: str, located: Iterable[tuple[int, int]]) -> dict[Ref, Blob]:
         """New parts are stored just before their recipe, and reading them now saves a look-up."""
@@ -87,8 +86,13 @@ class Finder:
         for position, size in located:
             more = len(positions) < _MOST_GUESSES and size >= SMALLEST_SHARED_BYTES
             positions.update(range(position - _ROWS_BEFORE * more, position + 1))
-        blobs = (PayloadRow(*row).blob for row in _rows(self._connection, COLUMNS, positions))
-        return {blob.ref: blob for blob in blobs if blob.tenant == tenant}
+        rows = [PayloadRow(*row) for row in _rows(self._connection, COLUMNS, positions)]
+        for row in rows:
+            self._seen[row.key] = row.position, row.size
+            self._seen.move_to_end(row.key)
+        while len(self._seen) > _MOST_REMEMBERED:
+            self._seen.popitem(last=False)
+        return {row.ref: row.blob for row in rows if row.tenant == tenant}
 
 
 def unstored(connection: Connection, blobs: Iterable[Blob]) -> list[Blob]:
