@@ -7,9 +7,9 @@ from decimal import Decimal
 import pytest
 
 import affidavit as af
-from affidavit.ui.pages.spending import DEAREST
 from affidavit.contracts.phrases import dollars
 from affidavit.integrations.prices import Price
+from affidavit.ui.pages.spending import DEAREST
 from tests.host.integrations.clients.provider import ASK, Reply, serving
 from tests.host.ui import flows
 
