@@ -1,7 +1,9 @@
 """Whether a retry or a fork gets a recorded failure again, or makes the call anew."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from itertools import accumulate
 
 from affidavit.contracts.matching.history import (
     History,
@@ -12,7 +14,7 @@ from affidavit.contracts.matching.history import (
     is_paid_for,
 )
 from affidavit.contracts.names import CALL_SEGMENT, last_segment, lineage, parent
-from affidavit.contracts.record.calls import may_have_written
+from affidavit.contracts.record.calls import NO_ORDER, Order, may_have_written
 from affidavit.contracts.record.events import Call, CallState
 from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
 
@@ -23,7 +25,7 @@ class Replacements:
     Making the failed one anew could then do the same thing twice. A different write is known to be
     no replacement only on a branch (a map item, child flow or tool) that had begun by the failure,
     or if it is by the same tool in another item of the same map, or if the failure ended its item
-    and the map had yet to raise it.
+    and the map had yet to raise it, or if it was asked for before the code got the error.
     """
 
     def __init__(
@@ -31,6 +33,7 @@ class Replacements:
         states: Iterable[CallState],
         children: Mapping[str, int],
         failed_items: Mapping[str, int],
+        order: Order = NO_ORDER,
         counts: Callable[[CallState], bool] = may_have_written,
     ) -> None:
         """The two mappings give the sequence number of each child's start and each map's error.
@@ -47,17 +50,22 @@ class Replacements:
         self._latest: dict[tuple[str, str, str, bool], int] = {}
         for path, opened in children.items():
             self._begin(path, opened)
+        writes = []
         for state in states:
             asked = state.asked or state.opened
             self._begin(state.call.path, asked)
             if counts(state):
                 self._add_write(state.call, asked)
+                writes.append((asked, state.call.id))
+        self._order, self._writes = order, writes
 
     def replaced(self, failed: CallState, later_maps: Iterable[str] = ()) -> bool:
         """`later_maps` are branches that are known to be of another map than the failure's."""
         call, since = failed.call, failed.closed
         if self._last_same.get((call.tool, call.digest), 0) > since:
             return True
+        if self._deliveries.only_before(failed):
+            return False
         for path in lineage(call.path):
             latest = self._latest_branch(path, call, beneath=path == call.path)
             if max(latest, self._last_on.get(path, 0)) > since:
@@ -68,6 +76,10 @@ class Replacements:
             for branch in later_maps
             if branch in self._branches.get(parent(branch), ())
         )
+
+    @cached_property
+    def _deliveries(self) -> "_Deliveries":
+        return _Deliveries(self._order, self._writes)
 
     def _latest_branch(self, path: str, failed: Call, *, beneath: bool) -> int:
         """The latest moment at which a branch of `path` could have been begun as a fallback."""
@@ -93,6 +105,32 @@ class Replacements:
         for branch in filter(None, lineage(call.path)):
             tools = self._branches.setdefault(parent(branch), {}).setdefault(branch, {})
             tools[by] = max(seq, tools.get(by, 0))
+
+
+class _Deliveries:
+    """A failure is recorded before its code gets it, and another task may write in between."""
+
+    def __init__(self, order: Order, writes: Iterable[tuple[int, str]]) -> None:
+        """Each write's id comes after the sequence number by which it was asked for."""
+        self._asked: dict[str, int] = {}
+        self._ended: dict[str, int] = {}
+        turns = (*order.turns, *order.earlier)
+        for place, turn in enumerate(turns):
+            (self._asked if turn.kind is TurnKind.ASK else self._ended).setdefault(turn.key, place)
+        ordered = sorted(writes)
+        self._seqs = [seq for seq, _ in ordered]
+        places = [self._asked.get(write, len(turns)) for _, write in reversed(ordered)]
+        self._spans = [*zip(accumulate(places, min), accumulate(places, max), strict=True)][::-1]
+        """For each write, the first and last turn at which it or a later one was asked for."""
+
+    def only_before(self, failed: CallState) -> bool:
+        """Whether there are later writes, and all were asked for while the call was awaited."""
+        asked, ended = self._asked.get(failed.call.id), self._ended.get(failed.call.id)
+        index = bisect_right(self._seqs, failed.closed)
+        if asked is None or ended is None or failed.given_up or index == len(self._spans):
+            return False
+        first, last = self._spans[index]
+        return asked < first and last < ended
 
 
 class RecordedOutcomes:
@@ -121,7 +159,8 @@ class RecordedOutcomes:
     @cached_property
     def _replacements(self) -> Replacements:
         history = self._history
-        return Replacements(history.calls, dict(history.children), dict(history.failed_items))
+        children, failed_items = dict(history.children), dict(history.failed_items)
+        return Replacements(history.calls, children, failed_items, history.order)
 
     def _was_seen_first(self, failed: Call) -> bool:
         """Whether its error had been delivered when a model call was asked for on its path.
@@ -156,7 +195,7 @@ class RecordedOutcomes:
     def _model_calls(self) -> Replacements:
         history = self._history
         children, failed_items = dict(history.children), dict(history.failed_items)
-        return Replacements(history.calls, children, failed_items, is_paid_for)
+        return Replacements(history.calls, children, failed_items, counts=is_paid_for)
 
     @cached_property
     def _last_tries(self) -> dict[tuple[str, str, str], int]:

@@ -205,7 +205,7 @@ def _replaced_failures(parent: Record) -> set[str]:
     last_write = max((s.opened for s in parent.calls.values() if may_have_written(s)), default=0)
 
     searches = {
-        step: Replacements(states, children, parent.failed_items)
+        step: Replacements(states, children, parent.failed_items, parent.orders.get(step, NO_ORDER))
         for step, states in by_top_step.items()
     }
 

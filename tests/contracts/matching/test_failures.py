@@ -1,5 +1,11 @@
 """Failures that a step went on from."""
 
+import pytest
+
+from affidavit.contracts.matching.failures import Replacements
+from affidavit.contracts.record import events as e
+from affidavit.contracts.record.calls import Order
+from affidavit.contracts.vocabulary import CallStatus, Effect, TurnKind
 from tests.contracts.matching.rig import (
     LIVE,
     RETRY,
@@ -108,3 +114,26 @@ def test_a_fork_owes_the_writes_of_a_step_that_did_not_finish(row):
 )
 def test_a_fork_leaves_time_for_the_work_beside_an_inherited_failure(row):
     assert played(row) == row.lines
+
+
+@pytest.mark.parametrize(
+    ("turns", "is_replaced"),
+    [
+        ("ask:card ask:mail ask:cash answer:card", False),
+        ("ask:card ask:mail answer:card ask:cash", True),
+        ("ask:card ask:mail leave:card ask:cash answer:card", True),
+        ("ask:card ask:mail answer:card", True),
+        ("ask:card ask:mail ask:cash", True),
+        ("", True),
+    ],
+)
+def test_writes_asked_for_before_a_recorded_error_was_delivered_replace_nothing(turns, is_replaced):
+    def write(tool, status, opened):
+        call = e.Call(tool, "step", "step", tool, Effect.WRITE, "", "")
+        return e.CallState(call, status, 1, opened, 0, closed=opened + 1)
+
+    failed = write("card", CallStatus.FAILED, 1)
+    later = [write(tool, CallStatus.RETURNED, 3) for tool in ("mail", "cash")]
+    pairs = (turn.split(":") for turn in turns.split())
+    order = Order(1, tuple(e.Turn(TurnKind(kind), key) for kind, key in pairs))
+    assert Replacements([failed, *later], {}, {}, order).replaced(failed) is is_replaced
